@@ -1,0 +1,28 @@
+"""Adaptive, risk-sensitive control of controlled hidden Markov models."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `adaptctl --help` does not pay for NumPy or Numba.
+_HOMES = {
+    "Categorical": "adaptctl.model.emission",
+    "Costs": "adaptctl.model.costs",
+    "Gaussian": "adaptctl.model.emission",
+    "InputError": "adaptctl.errors",
+    "Model": "adaptctl.model.model",
+    "Poisson": "adaptctl.model.emission",
+}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'adaptctl' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,78 @@
+"""What every result can do: say its findings, give its tables, plot and save."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from adaptctl.errors import InputError, suggest
+from adaptctl.formats.record import Record, start_folder, write_record
+from adaptctl.reports.findings import Findings, findings_of, plots_of
+
+if TYPE_CHECKING:
+    from adaptctl.reports.style import Plot
+
+
+class Result:
+    """A record, with the methods that users call. Subclasses add what needs live objects."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+
+    @property
+    def record(self) -> Record:
+        """Everything, for saving and plotting. A subclass may put off costly tables until here."""
+        return self._record
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The object that `--json` prints."""
+        return self._record.summary
+
+    def findings(self) -> Findings:
+        """The summary in words."""
+        return findings_of(self._record)
+
+    def to_pandas(self, table: str | None = None) -> Any:
+        """One of the result's tables as a DataFrame; by default its main one."""
+        import pandas as pd
+
+        return pd.DataFrame(_pick(self.record.tables, table, "table"))
+
+    def plots(self) -> "dict[str, Plot]":
+        """Every figure with its caption, by name."""
+        return plots_of(self.record)
+
+    def plot(self, name: str | None = None) -> "Plot":
+        """One figure, by default the main one. Its `.figure` is a Matplotlib Figure."""
+        return _pick(self.plots(), name, "plot")
+
+    def save(self, folder: str | Path, report: bool = True) -> Path:
+        """Write a new result folder, with report.html unless `report` is false."""
+        start_folder(Path(folder), self.record.kind)
+        return self.finish_folder(Path(folder), report)
+
+    def finish_folder(self, folder: Path, report: bool) -> Path:
+        """Complete a folder that was started before the work."""
+        write_record(folder, self.record)
+        if report:
+            from adaptctl.reports.page import write_report
+
+            write_report(folder, self.record)
+        return folder
+
+    def __repr__(self) -> str:
+        from adaptctl.reports.terminal import as_text
+
+        return as_text(self.findings())
+
+    def _repr_html_(self) -> str:
+        from adaptctl.reports.page import notebook_html
+
+        return notebook_html(self._record)
+
+
+def _pick(items: dict[str, Any], name: str | None, what: str) -> Any:
+    if not items:
+        raise InputError(f"this result has no {what}s")
+    if name is not None and name not in items:
+        raise InputError(f"there is no {what} '{name}'. {suggest(name, items)}")
+    return items[name or next(iter(items))]

@@ -1,0 +1,9 @@
+"""Array types for signatures. Shapes stand in comments: N states, P controls, M outputs."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Int32s = NDArray[np.int32]
+Bools = NDArray[np.bool_]

@@ -1,0 +1,94 @@
+"""Options and output that the commands share. Nothing heavy is imported until a command runs."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adaptctl.progress import Progress
+
+if TYPE_CHECKING:
+    from adaptctl.api.result import Result
+
+ScenarioArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="SCENARIO", help="A .toml file, a .POMDP file or a bundled scenario's name."
+    ),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Override a setting; may be repeated."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+OutOption = Annotated[
+    Path | None, typer.Option("--out", metavar="DIR", help="Save the result in a new folder.")
+]
+ReportOption = Annotated[bool, typer.Option(help="With --out, also write report.html.")]
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on standard error. Where that is no terminal, it draws nothing."""
+    from rich import progress as bars
+    from rich.console import Console
+
+    console = Console(stderr=True)
+    columns = (
+        bars.SpinnerColumn(),
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+        bars.TimeRemainingColumn(),
+    )
+    with bars.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        refresh_per_second=4,
+    ) as bar:
+        tasks = {
+            "": bar.add_task("Loading (a first use compiles, which takes a while)", total=None)
+        }
+
+        def report(stage: str, done: float, total: float | None) -> None:
+            if stage not in tasks:
+                bar.remove_task(tasks.popitem()[1])
+                tasks[stage] = bar.add_task(stage, total=total)
+            bar.update(tasks[stage], completed=done, total=total)
+
+        yield report
+
+
+def check_out(out: Path | None) -> None:
+    """Refuse a taken folder before the work, not after it."""
+    from adaptctl.formats.record import check_unused
+
+    if out is not None:
+        check_unused(out)
+
+
+def print_result(result: "Result", as_json: bool) -> None:
+    from rich.console import Console
+
+    from adaptctl.formats.record import to_json
+    from adaptctl.reports.terminal import show
+
+    if as_json:
+        print(to_json(result.summary))
+    else:
+        console = Console(width=None if sys.stdout.isatty() else 120)
+        show(result.findings(), console)
+
+
+def deliver(result: "Result", as_json: bool, out: Path | None, report: bool) -> None:
+    """Print first, so that a folder that cannot be written does not lose the answer."""
+    print_result(result, as_json)
+    if out is not None:
+        result.save(out, report)
+        print(f"Saved in {out}", file=sys.stderr)

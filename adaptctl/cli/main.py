@@ -1,0 +1,41 @@
+"""The `adaptctl` command. Each subcommand is the function `command` of a module of this package."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from adaptctl import __version__
+from adaptctl.errors import InputError
+
+COMMANDS: list[str] = []
+
+app = typer.Typer(
+    help="Adaptive, risk-sensitive control of controlled hidden Markov models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name in COMMANDS:
+    app.command(name)(import_module(f"adaptctl.cli.{name}").command)
+
+
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if version:
+        print(f"adaptctl {__version__}")
+        raise typer.Exit
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="adaptctl")
+    except InputError as error:
+        from adaptctl.reports.terminal import plain
+
+        print(f"Error: {plain(str(error))}", file=sys.stderr)
+        sys.exit(2)

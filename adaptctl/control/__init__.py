@@ -1,0 +1,1 @@
+"""The risk-sensitive controller: backward DP, pruning and the Gibbs policy."""

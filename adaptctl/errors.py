@@ -1,0 +1,28 @@
+"""The one error that users are meant to see, and help in wording it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the place, the cause and the fix."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put a file or a key in front of any InputError raised inside."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or else lists them."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    nearest = get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    shown = list(by_folded.values())
+    return f"Choose from: {', '.join(shown[:20])}{', ...' if len(shown) > 20 else ''}."

@@ -1,0 +1,1 @@
+"""Online estimators, one to a file, behind one contract."""

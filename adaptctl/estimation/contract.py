@@ -1,0 +1,63 @@
+"""What every online estimator provides, and the one compiled entry that reaches them all.
+
+An estimator is a module with three things:
+
+    a NamedTuple state class, unique in name, whose fields include `estimate` (the Parameters that
+        it reports) and `tally` (see below), and whose arrays change only in place;
+    `init(settings, guess)`, which builds that state from the first guess alone;
+    a step function, registered for the class with `@steps(StateClass)`.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from numba.extending import overload
+
+from adaptctl.arrays import Ints
+from adaptctl.jit import INLINED, Function, kernel
+from adaptctl.model.model import Parameters
+
+HIDDEN = -1  # stands for a true state, which only `ls` is shown
+STEPS, IMPOSSIBLE = (
+    0,
+    1,
+)  # entries of `tally`: pairs seen, and outputs impossible under the estimate
+
+_STEP_FUNCTIONS: dict[type, Callable[..., bool]] = {}
+
+
+class EstimatorState(Protocol):
+    @property
+    def estimate(self) -> Parameters: ...
+
+    @property
+    def tally(self) -> Ints: ...
+
+
+def steps(state_class: type) -> Callable[[Function], Function]:
+    """Register a plain function with the signature of `estimator_step`."""
+
+    def register(function: Function) -> Function:
+        # Numba tells NamedTuples apart by name and fields alone.
+        if any(known.__name__ == state_class.__name__ for known in _STEP_FUNCTIONS):
+            raise TypeError(f"two estimator states are named {state_class.__name__}")
+        _STEP_FUNCTIONS[state_class] = function
+        return function
+
+    return register
+
+
+def estimator_step(state: Any, control: int, output: float, before: int, after: int) -> bool:
+    """Learn from a control and the output that followed it; say whether `estimate` changed."""
+    return _STEP_FUNCTIONS[type(state)](state, control, output, before, after)
+
+
+@overload(estimator_step, jit_options=INLINED, strict=False)
+def _compiled_step(state: Any, control: Any, output: Any, before: Any, after: Any) -> Any:
+    return _STEP_FUNCTIONS[state.instance_class]
+
+
+@kernel
+def update(state: Any, control: int, output: float, before: int, after: int) -> bool:
+    """`estimator_step` for callers in Python."""
+    return estimator_step(state, control, output, before, after)

@@ -1,0 +1,25 @@
+"""`none`: the estimator that keeps its first guess."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptctl.arrays import Ints
+from adaptctl.estimation.contract import STEPS, steps
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.model.model import Model, Parameters
+
+
+class FrozenState(NamedTuple):
+    estimate: Parameters
+    tally: Ints
+
+
+def init(settings: EstimatorSettings, guess: Model) -> FrozenState:
+    return FrozenState(guess.parameters.copy(), np.zeros(2, np.int64))
+
+
+@steps(FrozenState)
+def step(state: FrozenState, control: int, output: float, before: int, after: int) -> bool:
+    state.tally[STEPS] += 1
+    return False

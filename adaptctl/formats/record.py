@@ -1,0 +1,172 @@
+"""Results as plain data, and the versioned folder that stores them. Opening one runs no code."""
+
+import json
+import math
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adaptctl import __version__
+from adaptctl.errors import InputError
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+LIBRARIES = ("numpy", "scipy", "numba", "networkx", "simpy")
+
+Table = dict[str, np.ndarray]  # columns of equal length; text columns have dtype object
+
+
+@dataclass
+class Record:
+    """All that a report may use. `kind` names the module of `adaptctl.reports` that reads it."""
+
+    kind: str
+    summary: dict[str, Any]  # as `strict` returns it
+    tables: dict[str, Table] = field(default_factory=dict)  # stored as NAME.parquet
+    files: dict[str, str | bytes] = field(default_factory=dict)  # stored as they are; not reloaded
+
+
+def strict(value: Any) -> Any:
+    """Plain data for strict JSON: NaN becomes None, and infinities "inf" and "-inf"."""
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype.kind == "f" and np.isfinite(value).all():
+            return value.tolist()
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(strict(value), indent=1, allow_nan=False, ensure_ascii=False)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write to, which becomes `path` only once it is whole and on the disk."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        yield draft
+        with draft.open("rb+") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else error
+        raise InputError(f"{path}: cannot be written: {cause}. Earlier files are whole") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_file(path: Path, content: str | bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_table(path: Path, table: Table) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with replacing(path) as draft:
+        pq.write_table(pa.table(table), draft, compression="zstd")
+
+
+def read_table(path: Path) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        table = pq.read_table(path, partitioning=None)
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path}: cannot be read: {error}") from None
+    return {name: table[name].to_numpy() for name in table.column_names}
+
+
+def check_unused(folder: Path) -> None:
+    """Call before long work too, so that a taken folder is refused at once."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder}: already exists. Choose a new folder, or remove this one first")
+
+
+def start_folder(folder: Path, kind: str) -> None:
+    """Claim a new or empty folder."""
+    check_unused(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be created: {error.strerror}") from None
+    versions = {"adaptctl": __version__, "python": platform.python_version()}
+    versions |= {library: version(library) for library in LIBRARIES}
+    manifest = {"format_version": FORMAT_VERSION, "kind": kind, "versions": versions}
+    write_file(folder / MANIFEST, to_json(manifest))
+
+
+def write_record(folder: Path, record: Record) -> None:
+    """Into a started folder. The summary comes last, and marks the folder as finished."""
+    for name, table in record.tables.items():
+        write_table(folder / f"{name}.parquet", table)
+    for name, content in record.files.items():
+        write_file(folder / name, content)
+    write_file(folder / "summary.json", to_json(record.summary))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: should hold a JSON object")
+    return content
+
+
+def read_manifest(folder: Path, kind: str | None = None) -> dict[str, Any]:
+    if not (folder / MANIFEST).is_file():
+        raise InputError(f"{folder}: is not a result folder: it has no {MANIFEST}")
+    manifest = read_json(folder / MANIFEST)
+    if manifest.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{folder}: has format version {manifest.get('format_version')}, and this release "
+            f"reads version {FORMAT_VERSION}. Upgrade adaptctl"
+        )
+    if kind is not None and manifest.get("kind") != kind:
+        raise InputError(f"{folder}: holds a {manifest.get('kind')}, not a {kind}")
+    return manifest
+
+
+def read_record(folder: Path, kind: str | None = None) -> Record:
+    manifest = read_manifest(folder, kind)
+    if not (folder / "summary.json").is_file():
+        raise InputError(f"{folder}: this {manifest.get('kind')} is unfinished; resume it first")
+    tables = {
+        path.stem: read_table(path) for path in sorted(folder.glob("*.parquet")) if path.is_file()
+    }
+    return Record(str(manifest.get("kind")), read_json(folder / "summary.json"), tables)
+
+
+def to_csv(table: Table) -> str:
+    """CSV in which no text can be taken for a formula: such text gets a leading apostrophe."""
+    import pandas as pd
+
+    def inert(cell: Any) -> Any:
+        risky = isinstance(cell, str) and cell.lstrip(" ").startswith(
+            ("=", "+", "-", "@", "\t", "\r")
+        )
+        return f"'{cell}" if risky else cell
+
+    columns = {
+        inert(name): [inert(cell) for cell in column] if column.dtype.kind in "OUT" else column
+        for name, column in table.items()
+    }
+    return str(pd.DataFrame(columns).to_csv(index=False, lineterminator="\n"))

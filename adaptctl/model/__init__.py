@@ -1,0 +1,1 @@
+"""The controlled hidden Markov model, its costs and its filter."""

@@ -1,0 +1,127 @@
+"""A controlled hidden Markov model: N states, P controls, and outputs of one family."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adaptctl.arrays import Floats
+from adaptctl.errors import InputError
+from adaptctl.model import checks
+from adaptctl.model.emission import (
+    CATEGORICAL,
+    FAMILY_NAMES,
+    GAUSSIAN,
+    LEVEL,
+    PLAIN_NOISE,
+    VARIANCE,
+    Categorical,
+    Emission,
+    Gaussian,
+    Poisson,
+)
+
+
+class Parameters(NamedTuple):
+    """A model as kernels see it. An output is a float: an index, a reading, or NaN if missing."""
+
+    transition: Floats  # (P, N, N)
+    emission: Floats  # (1 or P, N, W); a row is M probabilities, (level, variance) or (rate,)
+    family: int
+    noise: Floats  # (components, 3): weight, mean and variance of Gaussian noise
+
+    def copy(self) -> "Parameters":
+        return Parameters(
+            self.transition.copy(), self.emission.copy(), self.family, self.noise.copy()
+        )
+
+
+class Model:
+    """Checked once, here. Matrices are row-stochastic, and a plain HMM has one control.
+
+    Under control u the state moves from i to j with probability `transition[u, i, j]`, and then
+    state j gives the output. `initial` is the law of the state before the first control.
+    """
+
+    def __init__(
+        self,
+        transition: ArrayLike,
+        emission: Emission | ArrayLike,
+        initial: ArrayLike | None = None,
+        *,
+        states: Sequence[str] | None = None,
+        controls: Sequence[str] | None = None,
+    ) -> None:
+        matrices = checks.numbers(transition, "transition")
+        if matrices.ndim not in (2, 3):
+            shape = checks.shape_words(matrices.shape)
+            raise InputError(f"transition: should be N x N, or P x N x N, not {shape}")
+        matrices = matrices if matrices.ndim == 3 else matrices[None]
+        self.controls = checks.names(controls, len(matrices), "controls")
+        count = matrices.shape[1] if states is None else len(states)
+        self.states = checks.names(states, count, "states")
+        for u, name in enumerate(self.controls):
+            place = f"transition.{name}" if len(matrices) > 1 else "transition"
+            matrices[u] = checks.stochastic(matrices[u], place, self.states, self.states)
+
+        if not isinstance(emission, Categorical | Gaussian | Poisson):
+            emission = Categorical(emission)
+        table = emission.table(self.states, self.controls)
+        checks.check_size(count, len(self.controls), table.shape[2])
+        self.outputs: tuple[str, ...] = ()  # only categorical outputs have names
+        if isinstance(emission, Categorical):
+            self.outputs = checks.names(emission.outputs, table.shape[2], "outputs")
+        gaussian = emission if isinstance(emission, Gaussian) else None
+        self.shared_variance = gaussian is not None and np.ndim(gaussian.variances) == 0
+        noise = gaussian.noise_table() if gaussian else np.array(PLAIN_NOISE)
+
+        uniform = np.full(count, 1 / count)
+        self.initial = uniform if initial is None else checks.law(initial, "initial", self.states)
+        self.parameters = Parameters(matrices, table, emission.family, noise)
+
+    @property
+    def transition(self) -> Floats:
+        """(P, N, N)."""
+        return self.parameters.transition
+
+    @property
+    def emission(self) -> Floats:
+        """(P, N, W), also where all controls share one table; see Parameters for the W columns."""
+        table = self.parameters.emission
+        return np.broadcast_to(table, (len(self.controls), *table.shape[1:]))
+
+    @property
+    def family(self) -> str:
+        return FAMILY_NAMES[self.parameters.family]
+
+    def with_parameters(self, parameters: Parameters, initial: ArrayLike | None = None) -> "Model":
+        """The same names with other numbers, such as an estimate."""
+        table = parameters.emission
+        emission: Emission
+        if parameters.family == CATEGORICAL:
+            emission = Categorical(table, self.outputs)
+        elif parameters.family == GAUSSIAN:
+            variances = table[0, :, VARIANCE]
+            shared = self.shared_variance and np.ptp(variances) == 0
+            emission = Gaussian(
+                table[0, :, LEVEL], variances[0] if shared else variances, parameters.noise
+            )
+        else:
+            emission = Poisson(table[0, :, LEVEL])
+        start = self.initial if initial is None else initial
+        return Model(
+            parameters.transition, emission, start, states=self.states, controls=self.controls
+        )
+
+    def blurred(self, amount: float) -> "Model":
+        """Mixed with the uniform model; levels and rates move toward their mean instead."""
+        blurred = self.parameters.copy()
+        categorical = blurred.family == CATEGORICAL
+        for array, axis in ((blurred.transition, 2), (blurred.emission, 2 if categorical else 1)):
+            array += amount * (array.mean(axis=axis, keepdims=True) - array)
+        return self.with_parameters(blurred)
+
+    def __repr__(self) -> str:
+        outputs = f"{len(self.outputs)} outputs" if self.outputs else f"{self.family} outputs"
+        return f"<Model: {len(self.states)} states, {len(self.controls)} controls, {outputs}>"

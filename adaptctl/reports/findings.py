@@ -1,0 +1,63 @@
+"""What a result says, written once for the terminal, notebooks and the page.
+
+Each kind of record has a module `adaptctl.reports.KIND` with `findings(summary)`, which imports
+nothing heavy, and a module `adaptctl.reports.KIND_figures` with `figures(record)`.
+"""
+
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from adaptctl.errors import InputError
+
+if TYPE_CHECKING:
+    from adaptctl.formats.record import Record
+    from adaptctl.reports.style import Plot
+
+KINDS = ("run", "solution", "fit", "diagnosis", "study", "comparison")
+
+
+@dataclass(frozen=True)
+class Section:
+    """Plain text only: nothing here is read as markup."""
+
+    heading: str
+    sentences: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+    rows: list[list[str]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The first section gives the verdict in plain words."""
+
+    title: str
+    sections: list[Section]
+
+
+def number(value: Any, digits: int = 4) -> str:
+    """A summary's number for reading; it may be None or "inf"."""
+    if value is None:
+        return "n/a"
+    if isinstance(value, str):
+        return value
+    if isinstance(value, int) or 10**digits <= abs(value) < 1e15:
+        return f"{value:,.0f}"
+    return f"{value + 0.0:.{digits}g}"
+
+
+def _module(kind: str, suffix: str = "") -> Any:
+    if kind not in KINDS:
+        raise InputError(f"there is no report for a result of kind '{kind}'")
+    return import_module(f"adaptctl.reports.{kind}{suffix}")
+
+
+def findings_of(record: "Record") -> Findings:
+    return _module(record.kind).findings(record.summary)
+
+
+def plots_of(record: "Record") -> "dict[str, Plot]":
+    from adaptctl.reports.style import paper_style
+
+    with paper_style():
+        return _module(record.kind, "_figures").figures(record)

@@ -1,0 +1,42 @@
+"""Models that many tests use."""
+
+import numpy as np
+
+from adaptctl.model.costs import Costs
+from adaptctl.model.emission import Categorical
+from adaptctl.model.model import Model
+
+
+def _machine(run, repair, emission):
+    outputs = Categorical(emission, ["fine", "flawed", "scrap"])
+    return Model([run, repair], outputs, states=["good", "worn"], controls=["run", "repair"])
+
+
+MACHINE = _machine(
+    [[0.93, 0.07], [0.05, 0.95]], [[0.95, 0.05], [0.85, 0.15]], [[0.75, 0.2, 0.05], [0.1, 0.3, 0.6]]
+)
+MACHINE_GUESS = _machine(
+    [[0.7, 0.3], [0.3, 0.7]], [[0.7, 0.3], [0.6, 0.4]], [[0.5, 0.3, 0.2], [0.2, 0.3, 0.5]]
+)
+MACHINE_COSTS = Costs.of([[0, 2], [3, 3]])
+
+
+def random_rows(rng, shape, zeros=0.0):
+    """Random probability rows with about that share of zeros."""
+    rows = rng.dirichlet(np.ones(shape[-1]), shape[:-1])
+    rows *= (rng.random(shape) >= zeros) | (rows == rows.max(axis=-1, keepdims=True))
+    return rows / rows.sum(axis=-1, keepdims=True)
+
+
+def random_model(rng, states, controls, outputs, zeros=0.0):
+    return Model(
+        random_rows(rng, (controls, states, states), zeros),
+        random_rows(rng, (controls, states, outputs), zeros),
+        random_rows(rng, (states,)),
+    )
+
+
+def random_costs(rng, states, controls, outputs, discount=1.0):
+    """Costs that depend on the state, and by chance on the next state and the output."""
+    shape = (controls, states, states, outputs)[: rng.integers(2, 5)]
+    return Costs.of(rng.uniform(-1, 2, shape), rng.uniform(0, 1, states), discount)
