@@ -1,0 +1,170 @@
+"""Reading a `.POMDP` file, the format of pomdp-solve and of most published POMDP models."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Int32s
+from adaptctl.errors import InputError, located
+from adaptctl.formats.pomdp_syntax import AXES, EVERY, Entry, Statements, parse
+from adaptctl.model import checks
+from adaptctl.model.costs import MAX_COST, Costs
+from adaptctl.model.emission import Categorical
+from adaptctl.model.model import Model
+
+MAX_BYTES = 100_000_000
+MAX_WRITES = 1_000_000_000  # numbers set by one kind of entry, with wildcards spelled out
+MAX_COST_ENTRIES = 20_000_000
+SORTING = 10  # what it takes to change one output's cost, in writes
+
+
+def read_pomdp(path: str | Path) -> tuple[Model, Costs]:
+    """The model and its costs. Rewards are negated, and `Costs.rewards` says so."""
+    with located(path):
+        try:
+            if Path(path).stat().st_size > MAX_BYTES:
+                raise InputError(f"is larger than the limit of {MAX_BYTES // 10**6} MB")
+            # Old files have comments in other encodings. Outside comments the parser refuses them.
+            with Path(path).open(encoding="utf-8-sig", errors="replace") as file:
+                text = file.read(MAX_BYTES)
+        except OSError as error:
+            raise InputError(f"cannot be read ({error.strerror})") from None
+        return parse_pomdp(text)
+
+
+def parse_pomdp(text: str) -> tuple[Model, Costs]:
+    """`read_pomdp` for text in memory."""
+    found = parse(text)
+    states, controls = found.names["states"], found.names["actions"]
+    initial = np.full(len(states), 1 / len(states)) if found.initial is None else found.initial
+    shared = all(entry.where[0] is EVERY for entry in found.entries["O"])
+    transition = _probabilities(found, "T", len(controls), initial)
+    emission = _probabilities(found, "O", 1 if shared else len(controls), initial)
+    outputs = Categorical(emission, found.names["observations"])
+    return Model(transition, outputs, initial, states=states, controls=controls), _costs(found)
+
+
+def _limit_writes(found: Statements, kind: str, shape: tuple[int, ...]) -> None:
+    """A short file can repeat a wildcard over a large model until reading it takes hours."""
+    entries, writes = found.entries[kind], 0
+    if len(entries) * math.prod(shape) * SORTING <= MAX_WRITES:
+        return
+    for where, _, position in entries:
+        block = math.prod(n for n, at in zip(shape, where, strict=False) if at is EVERY)
+        one_output = len(where) > len(shape) and where[-1] is not EVERY
+        writes += block * math.prod(shape[len(where) :]) * (SORTING if one_output else 1)
+        if writes > MAX_WRITES:
+            found.words.refuse(
+                position,
+                f"by here the wildcards in {kind} pass the limit of {MAX_WRITES:,} numbers set; "
+                "remove entries that later ones override",
+            )
+
+
+def _probabilities(found: Statements, kind: str, matrices: int, initial: Floats) -> Floats:
+    rows, columns = (found.names[axis] for axis in AXES[kind][1:])
+    shape = (matrices, len(rows), len(columns))
+    _limit_writes(found, kind, shape)
+    table = np.zeros(shape)
+    for where, values, _ in found.entries[kind]:
+        if not isinstance(values, str):
+            table[where] = values
+        elif values == "identity":
+            table[where] = np.eye(len(rows), dtype=bool)
+        else:
+            table[where] = initial if values == "reset" else 1 / len(columns)
+    with np.errstate(over="ignore", invalid="ignore"):
+        wrong = ~(np.abs(table.sum(axis=2) - 1) <= checks.ROW_TOLERANCE + 1e-12)
+        for u, i in np.argwhere(wrong | (table.min(axis=2) < 0))[:1]:
+            action = found.names["actions"][u]
+            setters = (e for e in reversed(found.entries[kind]) if _covers(e, (u, i)))
+            if (last := next(setters, None)) is None:
+                found.words.refuse(
+                    len(found.words.items),
+                    f"the file ends with no {kind} entry for action '{action}' and state "
+                    f"'{rows[i]}'; every row needs probabilities that sum to 1",
+                )
+            place = f"{found.words.place(last.position)}: {kind} for action '{action}'"
+            checks.stochastic(table[u], place, rows, columns)
+    return table
+
+
+def _covers(entry: Entry, cell: tuple[int, int]) -> bool:
+    return all(at is EVERY or at == i for at, i in zip(entry.where, cell, strict=False))
+
+
+class _CostRows:
+    """Rows of costs by output, shared between cells until an entry changes some of them."""
+
+    def __init__(self, cells: tuple[int, ...], width: int) -> None:
+        self.row = np.zeros(cells, dtype=np.int32)
+        self.table = np.zeros((1, width))
+        self.users = np.array([self.row.size])  # never too few, so a shared row is always copied
+        self.count = 1
+
+    def _add(self, rows: Floats | float, count: int, users: object) -> Int32s:
+        end, width = self.count + count, self.table.shape[1]
+        if end * width > MAX_COST_ENTRIES:
+            raise InputError(f"the R entries pass the limit of {MAX_COST_ENTRIES:,} stored numbers")
+        if end > len(self.table):
+            self.table = np.concatenate([self.table, np.empty((end, width))])
+            self.users = np.concatenate([self.users, np.empty(end, dtype=np.int64)])
+        added = np.arange(self.count, end, dtype=np.int32)
+        self.table[self.count : end], self.users[self.count : end] = rows, users
+        self.count = end
+        return added
+
+    def set_rows(self, cells: tuple[int | slice, ...], rows: Floats | float) -> None:
+        """One row for all the cells, or a matrix with one for each next state."""
+        count = len(rows) if isinstance(rows, np.ndarray) and rows.ndim == 2 else 1
+        added = self._add(rows, count, self.row[cells].size // count)
+        self.row[cells] = added if count > 1 else added[0]
+
+    def set_output(self, cells: tuple[int | slice, ...], output: int, cost: float) -> None:
+        block = self.row[cells]
+        if block.ndim == 0 and self.users[block] == 1:
+            self.table[block, output] = cost
+            return
+        old, inverse, inside = np.unique(block, return_inverse=True, return_counts=True)
+        shared, new = self.users[old] > inside, old.copy()
+        self.users[old[shared]] -= inside[shared]
+        new[shared] = self._add(self.table[old[shared]], int(shared.sum()), inside[shared])
+        self.table[new, output] = cost
+        self.row[cells] = new[inverse].reshape(block.shape)
+
+    def compact(self) -> tuple[Int32s, Floats]:
+        """Without unused or repeated rows, and without the axes that make no difference."""
+        used = np.zeros(self.count, dtype=bool)
+        used[self.row] = True
+        rows = self.table[: self.count][used] + 0.0  # -0.0 and 0.0 are one cost
+        rows = rows[:, :1].copy() if (rows == rows[:, :1]).all() else rows
+        whole_rows = rows.view(f"V{rows[0].nbytes}").ravel()
+        _, first, inverse = np.unique(whole_rows, return_index=True, return_inverse=True)
+        renumbered = np.zeros(self.count, dtype=np.int32)
+        renumbered[used] = inverse
+        row = renumbered[self.row]
+        return (row[:, :, :1].copy() if (row == row[:, :, :1]).all() else row), rows[first]
+
+
+def _costs(found: Statements) -> Costs:
+    controls, states, _, outputs = (len(found.names[axis]) for axis in AXES["R"])
+    entries = found.entries["R"]
+    by_next = any(len(e.where) < 3 or e.where[2] is not EVERY for e in entries)
+    by_output = any(len(e.where) < 4 or e.where[3] is not EVERY for e in entries)
+    cells = (controls, states, states if by_next else 1)
+    _limit_writes(found, "R", cells)
+    rows = _CostRows(cells, outputs if by_output else 1)
+    for where, values, position in entries:
+        assert not isinstance(values, str)
+        if (abs(values) if isinstance(values, float) else np.abs(values).max()) > MAX_COST:
+            found.words.refuse(position, f"R must lie within {MAX_COST:g} of zero")
+        costs = -values if found.rewards else values
+        try:
+            if len(where) == 4 and isinstance(output := where[3], int):
+                rows.set_output(where[:3], output, float(costs))
+            else:
+                rows.set_rows(where[:3], costs)
+        except InputError as error:
+            found.words.refuse(position, str(error))
+    return Costs(*rows.compact(), np.zeros(states), found.discount, found.rewards)
