@@ -1,0 +1,1 @@
+"""Batch inference and maximum-likelihood fits to a whole log."""

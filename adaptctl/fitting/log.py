@@ -1,0 +1,40 @@
+"""A log as the mathematics sees it: arrays of equal length, with the names of their codes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adaptctl.arrays import Floats, Int32s, Ints
+
+UNKNOWN = -1  # a state that was not observed, or the control before a sequence's first reading
+
+
+def numbered_row(row: int) -> str:
+    return f"row {row} (counting from 0)"
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Row t holds a control and the output that followed it. Nothing here is checked again."""
+
+    outputs: Floats  # an index, a reading or a count; NaN where missing
+    controls: Int32s  # UNKNOWN only in a sequence's first row
+    starts: Ints  # the first row of each sequence, rising from 0
+    states: Int32s | None = None  # the state behind each output, where observed
+    place: Callable[[int], str] = numbered_row  # how the user finds a row
+
+    @classmethod
+    def of(cls, outputs: ArrayLike, controls: ArrayLike | None = None) -> "Log":
+        """One sequence of codes that are known to be valid, such as a simulation's."""
+        values = np.array(outputs, dtype=np.float64)
+        codes = np.zeros(len(values), np.int32) if controls is None else controls
+        return cls(values, np.array(codes, dtype=np.int32), np.zeros(1, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.outputs)
+
+    @property
+    def fully_observed(self) -> bool:
+        return self.states is not None and bool((self.states != UNKNOWN).all())
