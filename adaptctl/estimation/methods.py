@@ -7,6 +7,7 @@ from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.model.model import Model
 
 MODULES = {
+    "rml": "rml",
     "none": "frozen",
 }
 

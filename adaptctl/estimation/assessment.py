@@ -1,0 +1,186 @@
+"""How good an estimate is: its error where the truth is known, and its standard errors."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from adaptctl.arrays import Bools, Floats, Ints
+from adaptctl.estimation import rml
+from adaptctl.estimation.contract import EstimatorState
+from adaptctl.estimation.layout import Layout, entry_names, flatten, jacobian, row_names, tables
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
+from adaptctl.model.model import Model, Parameters
+
+MAX_ENUMERATED, MAX_SEARCHED = 7, 200  # states: every order is tried; pairs are swapped
+UNINFORMED = 12**-0.5  # the standard deviation of a probability about which nothing is known
+WIDEST_ONLINE = 0.1  # scores taken at a moving estimate lend a little information to every ridge
+ZERO = 1e-7  # a probability or rate below this is held at the boundary
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rmse: float  # over every entry of both tables, with the labels as they stand
+    aligned_rmse: float  # after the best relabelling
+    order: tuple[int, ...]  # true state i is the estimate's state order[i]
+
+    @property
+    def swapped(self) -> bool:
+        return self.order != tuple(range(len(self.order)))
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """Standard errors, shaped like the tables of Parameters.
+
+    They are NaN for an entry that is fixed, on the boundary, or not identified.
+    """
+
+    transition: Floats
+    emission: Floats
+    boundary: tuple[str, ...]  # entries within one standard error of 0 or 1
+    unidentified: tuple[str, ...]  # rows with an entry that the data leave open
+
+
+def relabelled(parameters: Parameters, order: Ints | tuple[int, ...]) -> Parameters:
+    """The same model, whose state i is the old state order[i]."""
+    index = np.asarray(order)
+    return parameters._replace(
+        transition=np.ascontiguousarray(parameters.transition[:, index[:, None], index]),
+        emission=np.ascontiguousarray(parameters.emission[:, index]),
+    )
+
+
+def parameter_rmse(estimate: Parameters, truth: Model) -> float:
+    """The root mean square error over every entry of both tables, with the labels as they stand."""
+    misses = [own - true for own, true in zip(estimate[:2], truth.parameters[:2], strict=True)]
+    return float(np.sqrt(np.mean(np.concatenate([miss.ravel() for miss in misses]) ** 2)))
+
+
+def compare(estimate: Parameters, truth: Model) -> Comparison:
+    """The error with and without the best relabelling, which is a local best past 7 states."""
+    rmse, order = parameter_rmse(estimate, truth), _best_order(estimate, truth.parameters)
+    aligned = parameter_rmse(relabelled(estimate, order), truth)
+    if aligned >= rmse * (1 - 1e-9):
+        return Comparison(rmse, rmse, tuple(range(len(order))))
+    return Comparison(rmse, aligned, tuple(order.tolist()))
+
+
+def _best_order(estimate: Parameters, truth: Parameters) -> Ints:
+    """The order with the largest inner product of the tables, and so the least squared error."""
+    own, true = np.broadcast_arrays(estimate.emission, truth.emission)
+    centre = true.mean(axis=1, keepdims=True)  # or levels far from 0 would drown the transitions
+    own, true = own - centre, true - centre
+    likeness = np.tensordot(true, own, axes=([0, 2], [0, 2]))
+    states = np.arange(len(likeness))
+    if states.size <= MAX_ENUMERATED:
+        orders = np.array(list(itertools.permutations(states)))
+        pairs = np.tensordot(truth.transition, estimate.transition, axes=(0, 0))
+        moves = pairs[states[:, None], states, orders[:, :, None], orders[:, None, :]]
+        return orders[np.argmax(moves.sum(axis=(1, 2)) + likeness[states, orders].sum(axis=1))]
+    matched = _match(_signatures(truth.transition, true), _signatures(estimate.transition, own))
+    if states.size > MAX_SEARCHED:
+        return matched
+    climbs = [_climb(o, estimate.transition, truth.transition, likeness) for o in (states, matched)]
+    return max(climbs, key=lambda climb: climb[0])[1]
+
+
+def _signatures(transition: Floats, emission: Floats) -> Floats:
+    """For each state, numbers that do not depend on the labels of the others."""
+    by_control = [transition.diagonal(0, 1, 2), transition.max(axis=2), transition.max(axis=1)]
+    return np.hstack([*emission, *(part.T for part in by_control)])
+
+
+def _match(true: Floats, own: Floats) -> Ints:
+    """Pair off the rows, nearest first."""
+    distance = (true**2).sum(axis=1)[:, None] + (own**2).sum(axis=1) - 2 * true @ own.T
+    order = np.full(len(true), -1)
+    taken = np.zeros(len(true), bool)
+    for i in np.argsort(distance.min(axis=1)):
+        order[i] = np.where(taken, np.inf, distance[i]).argmin()
+        taken[order[i]] = True
+    return order
+
+
+def _climb(order: Ints, own: Floats, true: Floats, likeness: Floats) -> tuple[float, Ints]:
+    """Make the best swap of two states until none helps."""
+
+    def across(matrix: Floats) -> Floats:
+        diagonal = matrix.diagonal(0, -2, -1)
+        return matrix + matrix.swapaxes(-2, -1) - diagonal[..., None] - diagonal[..., None, :]
+
+    order = order.copy()
+    while True:
+        moved = own[:, order[:, None], order]
+        linear = (true @ moved.swapaxes(1, 2) + true.swapaxes(1, 2) @ moved).sum(axis=0)
+        gain = across(linear + likeness[:, order]) + (across(true) * across(moved)).sum(axis=0)
+        a, b = np.unravel_index(gain.argmax(), gain.shape)
+        if not gain[a, b] > 1e-9 * (1 + np.abs(likeness).max()):
+            return float((true * moved).sum() + likeness[:, order].trace()), order
+        order[[a, b]] = order[[b, a]]
+
+
+def uncertainty(
+    state: EstimatorState, settings: EstimatorSettings, guess: Model
+) -> Uncertainty | None:
+    """Of an online estimator's estimate; None for a method that keeps no information matrix."""
+    if not isinstance(state, rml.RmlState):
+        return None
+    information = rml.information(state)
+    return uncertainty_from(information, state.layout, state.estimate, guess, widest=WIDEST_ONLINE)
+
+
+def uncertainty_from(
+    information: Floats,
+    layout: Layout,
+    estimate: Parameters,
+    names: Model,
+    *,
+    held: Bools | None = None,
+    widest: float = UNINFORMED,
+) -> Uncertainty:
+    """From the information in all the data about theta, observed or expected.
+
+    `held` marks further entries that sit on a bound, such as a variance at its floor. A
+    probability whose standard error exceeds `widest` is not identified; the bar for other entries
+    is 4 * `widest` times the spread of one reading.
+    """
+    moving, slopes = jacobian(layout)
+    units, low, high = _units_and_room(estimate)
+    pinned = (low < ZERO * units)[moving] | (False if held is None else held[moving])
+    basis = np.diag(units[layout.entry])
+    if pinned.any():
+        _, sizes, directions = np.linalg.svd(slopes[pinned])
+        basis = basis @ directions[np.count_nonzero(sizes > 1e-9) :].T
+    strengths, directions = np.linalg.eigh(basis.T @ information @ basis)
+    spread = np.zeros(units.size)
+    spread[moving] = np.sqrt((slopes @ basis @ directions) ** 2 @ (1 / np.maximum(strengths, 0.01)))
+
+    free = np.zeros(units.size, bool)
+    free[moving] = True
+    open_ = spread > widest * units
+    boundary = free & ~open_ & (np.minimum(low, high) <= np.maximum(spread, ZERO * units))
+    boundary[moving[pinned]] = True
+    errors = np.where(free & ~open_ & ~boundary, spread, np.nan)
+    open_rows = np.concatenate([table.any(axis=2).ravel() for table in tables(open_, estimate)])
+    return Uncertainty(
+        *tables(errors, estimate),
+        boundary=tuple(dict.fromkeys(entry_names(np.flatnonzero(boundary), names))),
+        unidentified=tuple(itertools.compress(row_names(names), open_rows)),
+    )
+
+
+def _units_and_room(estimate: Parameters) -> tuple[Floats, Floats, Floats]:
+    """For each entry: its natural scale, and how far it can fall and rise."""
+    low = flatten(estimate)
+    units, high = np.ones(low.size), 1 - low
+    own_units, own_low, own_high = (tables(array, estimate)[1] for array in (units, low, high))
+    if estimate.family != CATEGORICAL:
+        own_high[...] = np.inf
+        own_units[...] = 4 * np.sqrt(1 + np.abs(estimate.emission))
+    if estimate.family == GAUSSIAN:
+        variances = estimate.emission[..., VARIANCE]
+        own_units[..., LEVEL], own_units[..., VARIANCE] = 4 * np.sqrt(variances), 4 * variances
+        own_low[..., LEVEL] = np.inf
+    return units, low, high

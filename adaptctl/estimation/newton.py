@@ -1,0 +1,168 @@
+"""One damped Newton step on the quadratic that the scores' sums describe, times a weak prior."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptctl.arrays import Floats
+from adaptctl.estimation.lanes import add_rows, padded_zeros
+from adaptctl.estimation.layout import FIXED, NO_PARTNER, Layout, flatten, tables
+from adaptctl.estimation.scores import Scorer
+from adaptctl.jit import inner
+from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
+from adaptctl.model.model import Parameters
+
+DAMPING = 10.0  # each parameter resists a step as if it had been seen this often
+FLOOR = 1e-12  # of a positive entry, as a share of its first guess
+
+
+class Prior(NamedTuple):
+    """Centred on the first guess: Dirichlet for rows, log-normal for variances and rates."""
+
+    centre: Floats  # (entries,)
+    floor: Floats  # (entries,) -inf for a level
+    probabilities: int  # the entries before this one are probabilities
+    level_information: float  # of one reading from a known state, at variance 1
+    variance_information: float
+
+
+class NewtonWork(NamedTuple):
+    system: Floats  # R + damping, and then its factor
+    multipliers: Floats  # (len(theta), 1)
+    step: Floats  # (len(theta),)
+    slope: Floats  # (entries,)
+    stiffness: Floats  # (entries,)
+    change: Floats  # (entries,)
+
+
+def new_prior(guess: Parameters) -> Prior:
+    centre = flatten(guess)
+    floor = FLOOR * centre
+    if guess.family == GAUSSIAN:
+        tables(floor, guess)[1][..., LEVEL] = -math.inf
+    weight, mean, variance = guess.noise.T
+    return Prior(
+        centre,
+        floor,
+        centre.size if guess.family == CATEGORICAL else guess.transition.size,
+        float(weight @ (1 / variance)),
+        float(weight @ (0.5 + 0.25 * mean**2 / variance)),
+    )
+
+
+def new_newton_work(layout: Layout) -> NewtonWork:
+    size = layout.entry.size
+    by_entry = (np.zeros(layout.slot.size) for _ in range(3))
+    return NewtonWork(padded_zeros(size, size), np.zeros((size, 1)), np.zeros(size), *by_entry)
+
+
+@inner
+def reading_terms(prior: Prior, family: int, entries: Floats, e: int) -> tuple[float, float]:
+    """For a level, variance or rate: the prior's slope, and one reading's information."""
+    value = entries[e]
+    if family == GAUSSIAN and prior.floor[e] < 0.0:
+        return 0.0, prior.level_information / entries[e + VARIANCE]
+    slope = 0.5 * math.log(prior.centre[e] / value) / value
+    return slope, prior.variance_information / (value * value) if family == GAUSSIAN else 1 / value
+
+
+@inner
+def move(entries: Floats, change: Floats, floor: Floats, fraction: float) -> float:
+    """Add a fraction of `change`, cut so that no positive entry loses more than half; return it."""
+    for e in range(entries.size):
+        if floor[e] > 0.0 and entries[e] > floor[e] and fraction * change[e] < -0.5 * entries[e]:
+            fraction = -0.5 * entries[e] / change[e]
+    for e in range(entries.size):
+        entries[e] = max(entries[e] + fraction * change[e], floor[e])
+    return fraction
+
+
+@inner
+def newton_step(
+    work: NewtonWork,
+    scorer: Scorer,
+    layout: Layout,
+    prior: Prior,
+    strength: float,
+    family: int,
+    entries: Floats,
+    fade: float,
+) -> None:
+    """Move `entries` toward the peak, keep in g the slope that remains, then fade g and R."""
+    gradient, information, step = scorer.gradient, scorer.information, work.step
+    _build_system(work, scorer, layout, prior, strength, family, entries)
+    _solve(work)
+    for e in range(entries.size):
+        work.change[e] = step[layout.slot[e]] if layout.slot[e] >= 0 else 0.0
+    for a in range(step.size):
+        if layout.partner[a] != NO_PARTNER:
+            work.change[layout.partner[a]] -= step[a]
+    fraction = move(entries, work.change, prior.floor, 1.0)
+    for a in range(step.size):
+        spent = -information[a, a] * step[a]
+        for b in range(a, step.size):
+            spent += information[a, b] * step[b]
+            gradient[0, b] -= fraction * information[a, b] * step[a]
+            information[a, b] *= fade
+        gradient[0, a] = fade * (gradient[0, a] - fraction * spent)
+
+
+@inner
+def _build_system(
+    work: NewtonWork,
+    scorer: Scorer,
+    layout: Layout,
+    prior: Prior,
+    strength: float,
+    family: int,
+    entries: Floats,
+) -> None:
+    """system = R + damping, and step = g + the prior's slope."""
+    system, step, slope, stiffness = work.system, work.step, work.slope, work.stiffness
+    for e in range(entries.size):
+        if layout.slot[e] == FIXED:
+            continue
+        if e < prior.probabilities:
+            slope[e] = strength * prior.centre[e] / entries[e]
+            stiffness[e] = (DAMPING + slope[e]) / entries[e]
+        else:
+            slope[e], information = reading_terms(prior, family, entries, e)
+            stiffness[e] = DAMPING * information
+
+    for row in range(layout.starts.size - 1):
+        first, last, mean = layout.starts[row], layout.starts[row + 1], 0.0
+        for a in range(first, last):
+            mean += entries[layout.entry[a]] * scorer.gradient[0, a]
+        for a in range(first, last):
+            e, partner = layout.entry[a], layout.partner[a]
+            for b in range(a, step.size):
+                system[a, b] = scorer.information[a, b]
+            system[a, a] += stiffness[e]
+            step[a] = scorer.gradient[0, a] + slope[e]
+            if partner != NO_PARTNER:
+                # A probability that the data push toward 0 stiffens, as in an interior-point
+                # method; otherwise it would cut short the step of all the others.
+                system[a, a] += max(mean - scorer.gradient[0, a], 0.0) / entries[e]
+                step[a] -= slope[partner]
+                for b in range(a, last):
+                    system[a, b] += stiffness[partner] + max(mean, 0.0) / entries[partner]
+
+
+@inner
+def _solve(work: NewtonWork) -> None:
+    """step = system^-1 step, by elimination on the upper triangle."""
+    system, step, multipliers = work.system, work.step, work.multipliers
+    for a in range(step.size):
+        diagonal, total = system[a, a], step[a]
+        for i in range(a):
+            multipliers[i, 0] = -system[i, a] / system[i, i]
+            total += multipliers[i, 0] * step[i]
+        add_rows(system, a, a, multipliers, 0, system, a)
+        system[a, a] = max(system[a, a], 1e-12 * diagonal)  # round-off must not flip its sign
+        step[a] = total
+    for a in range(step.size - 1, -1, -1):
+        total = step[a]
+        for b in range(a + 1, step.size):
+            total -= system[a, b] * step[b]
+        step[a] = total / system[a, a]

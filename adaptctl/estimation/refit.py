@@ -1,0 +1,245 @@
+"""Refitting the buffered start of a stream: EM with momentum, from rival starts."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.estimation.layout import FIXED, Layout, fill_tables
+from adaptctl.estimation.newton import Prior, move, reading_terms
+from adaptctl.estimation.scores import reading_score, restart_filter
+from adaptctl.jit import inner
+from adaptctl.model.emission import CATEGORICAL, LEVEL
+from adaptctl.model.filter import TINY, Filter, filter_step
+from adaptctl.model.likelihood import emission_index, log_likelihood
+from adaptctl.model.model import Parameters
+
+CURRENT, GUESS = 0, 1  # the first two starts; any others are random
+TRIAL, LAST, CHANGE, BEST, COUNTS, WEIGHTS = range(6)  # rows of `Buffer.vectors`
+MAX_RELABELLED = 32  # states
+
+
+class Buffer(NamedTuple):
+    controls: Ints
+    outputs: Floats
+    beliefs: Floats  # (capacity + 1, N) filtered, then smoothed
+    vectors: Floats  # (6, entries)
+    initial: Floats
+
+
+def new_buffer(capacity: int, layout: Layout, initial: Floats) -> Buffer:
+    return Buffer(
+        np.zeros(capacity, np.int64),
+        np.zeros(capacity),
+        np.zeros((capacity + 1, initial.size)),
+        np.zeros((6, layout.slot.size)),
+        initial.copy(),
+    )
+
+
+@inner
+def refit(
+    buffer: Buffer,
+    state: Filter,
+    layout: Layout,
+    prior: Prior,
+    strength: float,
+    parameters: Parameters,
+    entries: Floats,
+    length: int,
+    starts: int,
+    passes: int,
+    tune: Floats,
+) -> None:
+    """Replace `entries` by the best fit to the first `length` pairs. `parameters` is scratch."""
+    trial, last, change = buffer.vectors[TRIAL], buffer.vectors[LAST], buffer.vectors[CHANGE]
+    best, counts, record = buffer.vectors[BEST], buffer.vectors[COUNTS], -math.inf
+    for start in range(starts):
+        _choose_start(buffer, layout, prior, parameters, entries, length, start)
+        streak, done, merit = 0, False, 0.0
+        for remaining in range(passes, -1, -1):
+            done |= remaining == 0
+            if done and starts == 1:
+                break
+            fill_tables(parameters, trial)
+            merit = _filter_pass(buffer, state, parameters, length, done)
+            if done:
+                break
+            tune[15] += length
+            _smooth_pass(buffer, state, parameters, length)
+            _maximise(buffer, layout, prior, strength, parameters)
+            gain = ascent = 0.0
+            for e in range(trial.size):
+                trial[e] = max(trial[e] + change[e], prior.floor[e])
+                gain += counts[e] * change[e]
+                change[e], last[e] = trial[e] - last[e], trial[e]
+                ascent += counts[e] * change[e]
+            streak = streak + 1 if ascent > 0.0 else 0
+            done = gain < tune[6] and abs(ascent) < tune[6]
+            if streak > 1 and remaining > 1 and not done:
+                move(trial, change, prior.floor, (streak - 1) / (streak + 2))
+        # Rivals must win clearly, since only the guess knows which state is which.
+        margin = tune[7] * math.sqrt(layout.entry.size)
+        merit += margin * (tune[10] if start == GUESS else 0.0 if start == CURRENT else -1.0)
+        if start == CURRENT or merit > record:
+            record = merit
+            for e in range(trial.size):
+                best[e] = trial[e]
+    if tune[11] > 0:
+        _relabel(best, change, layout, prior, parameters)
+    for e in range(entries.size):
+        entries[e] = best[e]
+
+
+@inner
+def _choose_start(
+    buffer: Buffer,
+    layout: Layout,
+    prior: Prior,
+    parameters: Parameters,
+    entries: Floats,
+    length: int,
+    start: int,
+) -> None:
+    """A random start scatters the guess's emission rows, and takes its levels from the data."""
+    trial, split = buffer.vectors[TRIAL], parameters.transition.size
+    columns = parameters.emission.shape[2]
+    seed = 48271 * (length + 1000003 * start) % 2147483647
+    for e in range(trial.size):
+        trial[e] = entries[e] if start == CURRENT else prior.centre[e]
+        if start > GUESS and layout.slot[e] != FIXED:
+            seed = 48271 * seed % 2147483647  # Park and Miller's generator, with 1993's multiplier
+            if e < prior.probabilities:
+                trial[e] *= (0.1 + seed / 2147483647) ** 2
+            elif (e - split) % columns == LEVEL and math.isfinite(buffer.outputs[seed % length]):
+                trial[e] = buffer.outputs[seed % length] + 0.5 * (prior.floor[e] > 0.0)
+        buffer.vectors[LAST, e] = trial[e]
+
+
+@inner
+def _filter_pass(
+    buffer: Buffer, state: Filter, parameters: Parameters, length: int, judged: bool
+) -> float:
+    """Store the filter's beliefs. If `judged`, return the log-likelihood."""
+    restart_filter(state, buffer.initial)
+    total = 0.0
+    for j in range(state.belief.size):
+        buffer.beliefs[0, j] = state.belief[j]
+    for t in range(length):
+        control, output = buffer.controls[t], buffer.outputs[t]
+        possible = filter_step(state, parameters, control, output)
+        for j in range(state.belief.size):
+            buffer.beliefs[t + 1, j] = state.belief[j]
+        if not possible:
+            buffer.outputs[t] = math.nan  # only structure rules an output out, and that stays
+        elif judged:
+            top = 0
+            for j in range(state.belief.size):
+                top = j if state.belief[j] > state.belief[top] else top
+            total += log_likelihood(parameters, control, top, output) - math.log(state.ratio[top])
+    return total
+
+
+@inner
+def _smooth_pass(buffer: Buffer, state: Filter, parameters: Parameters, length: int) -> None:
+    """Expected counts for probabilities; expected scores and weights for the other entries."""
+    beliefs, counts, weights = buffer.beliefs, buffer.vectors[COUNTS], buffer.vectors[WEIGHTS]
+    transition, lift = parameters.transition, state.scratch
+    n, columns = lift.size, parameters.emission.shape[2]
+    for e in range(counts.size):
+        counts[e] = weights[e] = 0.0
+    for t in range(length - 1, -1, -1):
+        u, output = buffer.controls[t], buffer.outputs[t]
+        for j in range(n):
+            predicted, smoothed = TINY * TINY * TINY, beliefs[t + 1, j]
+            for i in range(n):
+                predicted += beliefs[t, i] * transition[u, i, j]
+            lift[j] = smoothed * (1.0 / predicted)
+            if math.isnan(output):
+                continue
+            first = transition.size + (emission_index(parameters, u) * n + j) * columns
+            if parameters.family == CATEGORICAL:
+                counts[first + int(output)] += smoothed
+            else:
+                slopes = reading_score(parameters, j, output)
+                for column in range(columns):
+                    counts[first + column] += smoothed * slopes[column]
+                    weights[first + column] += smoothed
+        for i in range(n):
+            filtered, smoothed = beliefs[t, i], 0.0
+            for j in range(n):
+                pair = filtered * transition[u, i, j] * lift[j]
+                counts[(u * n + i) * n + j] += pair
+                smoothed += pair
+            beliefs[t, i] = smoothed
+
+
+@inner
+def _maximise(
+    buffer: Buffer, layout: Layout, prior: Prior, strength: float, parameters: Parameters
+) -> None:
+    """Put EM's step in `change`, and turn `counts` into the log-posterior's gradient."""
+    trial, change = buffer.vectors[TRIAL], buffer.vectors[CHANGE]
+    counts, weights = buffer.vectors[COUNTS], buffer.vectors[WEIGHTS]
+    first = 0
+    while first < prior.probabilities:
+        in_transition = first < parameters.transition.size
+        last = first + (parameters.transition if in_transition else parameters.emission).shape[2]
+        total = 0.0
+        for e in range(first, last):
+            counts[e] += strength * prior.centre[e]
+            total += counts[e]
+        for e in range(first, last):
+            free = layout.slot[e] != FIXED
+            change[e] = counts[e] / total - trial[e] if free else 0.0
+            counts[e] = counts[e] / trial[e] - total if free else 0.0
+        first = last
+    for e in range(trial.size - 1, first - 1, -1):  # a shared variance pools in its first entry
+        change[e] = 0.0
+        if layout.slot[e] != FIXED:
+            owner = layout.entry[layout.slot[e]]
+            if owner != e:
+                counts[owner] += counts[e]
+                weights[owner] += weights[e]
+                counts[e] = 0.0
+            else:
+                slope, information = reading_terms(prior, parameters.family, trial, e)
+                counts[e] += slope
+                change[e] = counts[e] / (information * (weights[e] + 1.0))
+                if prior.floor[e] > 0.0:
+                    change[e] = max(change[e], -0.9 * trial[e])
+    for e in range(first, trial.size):
+        if layout.slot[e] != FIXED:
+            change[e] = change[layout.entry[layout.slot[e]]]
+
+
+@inner
+def _relabel(
+    entries: Floats, swapped: Floats, layout: Layout, prior: Prior, parameters: Parameters
+) -> None:
+    """Swap pairs of states while that nears the guess, and leaves its fixed entries in place."""
+    n, split = parameters.transition.shape[1], parameters.transition.size
+    columns, improved = parameters.emission.shape[2], n <= MAX_RELABELLED
+    while improved:
+        improved = False
+        for pair in range(n * n):
+            a, b = pair // n, pair % n
+            gain = 0.0
+            for e in range(entries.size if a < b else 0):
+                stride = n if e < split else columns
+                i, j = (e if e < split else e - split) // stride % n, e % n if e < split else -1
+                source = e + (b - a) * (stride * ((i == a) - (i == b)) + (j == a) - (j == b))
+                swapped[e] = entries[source]
+                centre, other = prior.centre[e], prior.centre[source]
+                if layout.slot[e] == FIXED:
+                    if layout.slot[source] != FIXED or centre != other:
+                        gain = -math.inf
+                elif e < prior.probabilities:
+                    gain += centre * (swapped[e] - entries[e])
+                elif (e - split) % columns == LEVEL:  # the order of the levels outweighs the rest
+                    gain += 10.0 * np.sign((other - centre) * (entries[e] - swapped[e]))
+            if gain > 1e-9:
+                improved = True
+                for e in range(entries.size):
+                    entries[e] = swapped[e]

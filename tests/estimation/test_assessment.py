@@ -1,0 +1,86 @@
+import itertools
+
+import numpy as np
+import pytest
+
+from adaptctl.estimation.assessment import (
+    compare,
+    parameter_rmse,
+    relabelled,
+    uncertainty,
+    uncertainty_from,
+)
+from adaptctl.estimation.layout import layout_of
+from adaptctl.estimation.methods import new_estimator
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.model.emission import Gaussian
+from adaptctl.model.model import Model
+from tests.models import MACHINE, MACHINE_GUESS, random_model
+
+
+def test_rmse_runs_over_every_entry():
+    misses = [0.23, 0.23, 0.25, 0.25, 0.25, 0.25, 0.25, 0.25, 0.25, 0.1, 0.15, 0.1, 0, 0.1]
+    result = compare(MACHINE_GUESS.parameters, MACHINE)
+    assert result.rmse == result.aligned_rmse == pytest.approx(np.sqrt(np.mean(np.square(misses))))
+    assert not result.swapped
+
+
+@pytest.mark.parametrize("states", [3, 7, 12, 40, 210])
+def test_a_cycle_of_the_labels_aligns_to_no_error(states):
+    truth = random_model(np.random.default_rng(states), states, 2, 3)
+    cycle = np.roll(np.arange(states), 1)
+    result = compare(relabelled(truth.parameters, cycle), truth)
+    assert result.swapped
+    assert result.rmse > result.aligned_rmse == 0
+    assert list(cycle[list(result.order)]) == list(range(states))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_alignment_matches_enumeration(seed):
+    rng = np.random.default_rng(seed)
+    truth, other = random_model(rng, 4, 2, 3), random_model(rng, 4, 2, 3).parameters
+    errors = [parameter_rmse(relabelled(other, o), truth) for o in itertools.permutations(range(4))]
+    assert compare(other, truth).aligned_rmse == pytest.approx(min(errors))
+
+
+def test_transitions_alone_can_align_many_states():
+    rng = np.random.default_rng(0)
+    truth = Model(random_model(rng, 10, 1, 2).transition, np.ones((10, 1)))
+    shuffled = relabelled(truth.blurred(0.3).parameters, rng.permutation(10))
+    expected = parameter_rmse(truth.blurred(0.3).parameters, truth)
+    assert compare(shuffled, truth).aligned_rmse == pytest.approx(expected)
+
+
+def test_counts_give_the_binomial_error_a_boundary_flag_and_an_open_row():
+    guess = Model([[0.6, 0.4, 0], [0, 0.6, 0.4], [0.4, 0, 0.6]], np.eye(3), states=list("abc"))
+    estimate = guess.parameters.copy()
+    estimate.transition[0, :2] = [[0.9, 0.1, 0], [0, 1, 0]]
+    information = np.diag([90 / 0.9**2 + 10 / 0.1**2, 50, 0])
+    result = uncertainty_from(information, layout_of(guess, EstimatorSettings()), estimate, guess)
+    assert result.transition[0, 0, :2] == pytest.approx(0.03)
+    assert np.isnan(result.transition.ravel()[2:]).all()
+    assert np.isnan(result.emission).all()
+    assert result.boundary == ("transition[b, b]", "transition[b, c]")
+    assert result.unidentified == ("transition[c]",)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e6])
+def test_normal_errors_in_any_unit(scale):
+    model = Model([[1.0]], Gaussian([5 * scale], scale**2))
+    information = np.diag([100 / scale**2, 50 / scale**4])
+    layout = layout_of(model, EstimatorSettings())
+    result = uncertainty_from(information, layout, model.parameters, model)
+    assert result.emission[0, 0] / [scale, scale**2] == pytest.approx([0.1, 50**-0.5])
+
+
+def test_a_ridge_leaves_both_of_its_rows_open():
+    model = Model([[0.9, 0.1], [0.2, 0.8]], np.eye(2))
+    layout = layout_of(model, EstimatorSettings())
+    result = uncertainty_from(np.full((2, 2), 1e6), layout, model.parameters, model)
+    assert result.unidentified == ("transition[0]", "transition[1]")
+
+
+def test_only_rml_has_standard_errors_and_at_first_it_knows_nothing():
+    none, rml = EstimatorSettings(method="none"), EstimatorSettings(method="rml")
+    assert uncertainty(new_estimator(none, MACHINE), none, MACHINE) is None
+    assert len(uncertainty(new_estimator(rml, MACHINE), rml, MACHINE).unidentified) == 6
