@@ -1,11 +1,14 @@
 """What every online estimator provides, and the one compiled entry that reaches them all.
 
-An estimator is a module with three things:
+An estimator is a module with these things:
 
     a NamedTuple state class, unique in name, whose fields include `estimate` (the Parameters that
         it reports) and `tally` (see below), and whose arrays change only in place;
     `init(settings, guess)`, which builds that state from the first guess alone;
-    a step function, registered for the class with `@steps(StateClass)`.
+    a step function, registered for the class with `@steps(StateClass)`;
+    `restart(state, initial)`, in plain Python, which begins a new sequence from the law `initial`
+        and keeps what has been learned;
+    if it refuses some models, `check(settings, guess)`, which raises InputError and builds nothing.
 """
 
 from collections.abc import Callable
@@ -13,15 +16,15 @@ from typing import Any, Protocol
 
 from numba.extending import overload
 
-from adaptctl.arrays import Ints
+from adaptctl.arrays import Floats, Ints
 from adaptctl.jit import INLINED, Function, kernel
+from adaptctl.model.filter import Filter, new_filter
 from adaptctl.model.model import Parameters
 
 HIDDEN = -1  # stands for a true state, which only `ls` is shown
-STEPS, IMPOSSIBLE = (
-    0,
-    1,
-)  # entries of `tally`: pairs seen, and outputs impossible under the estimate
+# Entries of `tally`: pairs seen, and outputs impossible under the estimate.
+STEPS, IMPOSSIBLE = 0, 1
+MAX_NUMBERS = 200_000_000  # in one array of an estimator's state
 
 _STEP_FUNCTIONS: dict[type, Callable[..., bool]] = {}
 
@@ -45,6 +48,11 @@ def steps(state_class: type) -> Callable[[Function], Function]:
         return function
 
     return register
+
+
+def restart_filter(bayes: Filter, initial: Floats) -> None:
+    for array, fresh in zip(bayes, new_filter(initial), strict=True):
+        array[...] = fresh
 
 
 def estimator_step(state: Any, control: int, output: float, before: int, after: int) -> bool:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptctl.arrays import Ints
+from adaptctl.arrays import Floats, Ints
 from adaptctl.estimation.contract import STEPS, steps
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.model.model import Model, Parameters
@@ -17,6 +17,10 @@ class FrozenState(NamedTuple):
 
 def init(settings: EstimatorSettings, guess: Model) -> FrozenState:
     return FrozenState(guess.parameters.copy(), np.zeros(2, np.int64))
+
+
+def restart(state: FrozenState, initial: Floats) -> None:
+    """There is no filter to restart."""
 
 
 @steps(FrozenState)

@@ -1,17 +1,75 @@
 """From a method's name to its state. A module loads only when its method is used."""
 
 from importlib import import_module
+from types import ModuleType
 
+from adaptctl.errors import InputError
 from adaptctl.estimation.contract import EstimatorState
-from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.estimation.settings import APPLIES_TO, EstimatorSettings
 from adaptctl.model.model import Model
 
 MODULES = {
     "rml": "rml",
     "none": "frozen",
+    "frankpitt-baras": "frankpitt_baras",
+    "online-em": "online_em",
+    "ls": "ford_moore",
+    "els": "ford_moore",
+    "rspe": "ford_moore",
+    "rpe": "ford_moore",
 }
+LARGE = 150  # free parameters, past which a step of rml is slow
+
+
+def module_of(method: str) -> ModuleType:
+    return import_module(f"adaptctl.estimation.{MODULES[method]}")
+
+
+def resolve(settings: EstimatorSettings, guess: Model) -> EstimatorSettings:
+    """The settings with their method chosen and checked against the guess. Nothing is compiled."""
+    named = settings.method != "auto"
+    if not named:
+        small = "rml" in MODULES and free_parameters(settings, guess) <= LARGE
+        settings = settings.model_copy(update={"method": "rml" if small else "online-em"})
+    _check_known(settings, guess)
+    if settings.method == "none":  # it turns learning off, whatever else the table says
+        return settings
+    for key, methods in APPLIES_TO.items():
+        given = getattr(settings, key) != EstimatorSettings.model_fields[key].default
+        if given and settings.method not in methods:
+            which = f"'{settings.method}'" + ("" if named else ", the default method here")
+            raise InputError(
+                f"estimator.{key}: does not apply to {which}. Remove it, or set "
+                f"estimator.method to one of: {', '.join(methods)}"
+            )
+    if settings.gain_decay == 0 and settings.gain_scale is None:
+        raise InputError(
+            "estimator.gain_decay: 0 makes the gain constant; give its value, such as 0.01, "
+            "as estimator.gain_scale"
+        )
+    if check := getattr(module_of(settings.method), "check", None):
+        check(settings, guess)
+    return settings
 
 
 def new_estimator(settings: EstimatorSettings, guess: Model) -> EstimatorState:
-    module = import_module(f"adaptctl.estimation.{MODULES[settings.method]}")
-    return module.init(settings, guess)
+    settings = resolve(settings, guess)
+    return module_of(settings.method).init(settings, guess)
+
+
+def free_parameters(settings: EstimatorSettings, guess: Model) -> int:
+    from adaptctl.estimation.iterate import free_entries
+
+    transition, emission = free_entries(settings, guess)
+    count = transition.sum() - transition.any(axis=2).sum() + emission.sum()
+    return int(count - (emission.any(axis=2).sum() if guess.outputs else 0))
+
+
+def _check_known(settings: EstimatorSettings, guess: Model) -> None:
+    absent = {"categorical": ("levels", "variances"), "poisson": ("variances",), "gaussian": ()}
+    for part in absent[guess.family]:
+        if part in settings.known:
+            raise InputError(
+                f"estimator.known: {guess.family} outputs have no {part}. "
+                "To keep what the states emit fixed, write 'emission'"
+            )

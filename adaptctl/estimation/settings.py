@@ -1,24 +1,86 @@
 """The `[estimator]` table, less the first guess."""
 
 import math
-from typing import Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from adaptctl.settings import Real, Settings
+from adaptctl.settings import Finite, Integer, Real, Settings
 
-Method = Literal["rml", "frankpitt-baras", "online-em", "ls", "els", "rspe", "rpe", "none"]
+Method = Literal["auto", "rml", "frankpitt-baras", "online-em", "ls", "els", "rspe", "rpe", "none"]
 Part = Literal["transition", "emission", "levels", "variances"]
+
+FORD_MOORE = ("ls", "els", "rspe", "rpe")
+FROM_PAPERS = ("frankpitt-baras", *FORD_MOORE)
+WITH_GAINS = ("online-em", *FROM_PAPERS)
+
+# The methods that each setting applies to. A setting that is not here applies to all.
+APPLIES_TO = {
+    "as_printed": FROM_PAPERS,
+    "gain_scale": WITH_GAINS,
+    "gain_decay": WITH_GAINS,
+    "gain_offset": WITH_GAINS,
+    "averaging": WITH_GAINS,
+    "report_every": WITH_GAINS,
+    "floor": WITH_GAINS,
+    "lag": ("frankpitt-baras", "online-em"),
+    "smoothing": ("online-em",),
+    "frequency_gain": ("frankpitt-baras",),
+    "target": ("rspe",),
+    "level_weights": ("els", "rspe", "rpe"),
+}
 
 
 class EstimatorSettings(Settings):
-    method: Method = Field("rml", description="The online estimator.")
+    """A setting left at None takes the method's default, or the paper's under `as_printed`."""
+
+    method: Method = Field(
+        "auto", description="The online estimator; 'auto' is rml, or online-em for a large model."
+    )
     known: tuple[Part, ...] = Field((), description="Parts of the first guess that stay fixed.")
     as_printed: bool = Field(False, description="Use the paper's own form, without corrections.")
     memory: Real = Field(
         math.inf, ge=10, description="Steps over which old data fade, for a plant that drifts."
     )
+    gain_scale: Finite | None = Field(
+        None, gt=0, le=1e6, description="The gain after n is scale * (n + offset)^-decay."
+    )
+    gain_decay: Finite | None = Field(
+        None, ge=0, le=1, description="The gain's exponent: 1 for 1/n, 0 for a constant gain."
+    )
+    gain_offset: Finite | None = Field(
+        None, ge=0, le=1e15, description="The count that the gain's clock starts from."
+    )
+    averaging: bool | None = Field(None, description="Report a weighted average of the iterates.")
+    report_every: Annotated[Integer, Field(ge=1)] | Literal["growing"] | None = Field(
+        None, description="Steps between new estimates; 'growing' is 1% of the steps so far."
+    )
+    floor: Finite | None = Field(
+        None, ge=1e-12, le=0.01, description="The least value of a learned probability."
+    )
+    lag: Integer | None = Field(
+        None, ge=0, le=10_000, description="Later outputs that a fixed-lag smoother waits for."
+    )
+    smoothing: Literal["forward", "fixed-lag"] | None = Field(
+        None, description="How online-em smooths; forward unless the model is large."
+    )
+    frequency_gain: Annotated[Finite, Field(gt=0, lt=1)] | Literal["decreasing"] | None = Field(
+        None, description="Frankpitt and Baras's q: a constant, or 'decreasing' as 1/(count + 10)."
+    )
+    target: Literal["fixed", "moving"] | None = Field(
+        None, description="Whether rspe holds the filtered state fixed when it takes the gradient."
+    )
+    level_weights: Literal["filter", "smoothed", "likelihood"] | None = Field(
+        None, description="How Ford and Moore's methods share an output among the states."
+    )
 
     def learns(self, part: Part) -> bool:
         whole = "transition" if part == "transition" else "emission"
         return part not in self.known and whole not in self.known
+
+    def filled(self, defaults: dict[str, Any], printed: dict[str, Any] | None = None) -> Self:
+        """With each open setting taken from `defaults`, or first from `printed` if asked for."""
+        chosen = defaults | (printed if printed and self.as_printed else {})
+        return self.model_copy(
+            update={key: value for key, value in chosen.items() if getattr(self, key) is None}
+        )
