@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from adaptctl.arrays import Floats, Int32s
-from adaptctl.fitting.lanes import aligned_zeros, padded, width_for
 from adaptctl.fitting.log import UNKNOWN, Log
 from adaptctl.fitting.sweeps import LOG_LEAST_LIKELIHOOD, sweeps
 from adaptctl.jit import kernel
+from adaptctl.lanes import aligned_zeros, padded, width_for
 from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, PLAIN_NOISE, VARIANCE
 from adaptctl.model.likelihood import LOG_TWO_PI, log_likelihood
 from adaptctl.model.model import Parameters

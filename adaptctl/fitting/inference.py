@@ -13,10 +13,10 @@ import numpy as np
 from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.errors import InputError
 from adaptctl.fitting.evidence import Evidence
-from adaptctl.fitting.lanes import aligned_zeros, padded, width_for
 from adaptctl.fitting.log import UNKNOWN, Log
 from adaptctl.fitting.log_sweeps import log_backward, log_forward, viterbi
 from adaptctl.fitting.sweeps import LEAST_MOVE, sweeps
+from adaptctl.lanes import aligned_zeros, padded, width_for
 from adaptctl.model.model import Parameters
 
 MAX_CELLS = 250_000_000  # rows times states; a fit holds up to three such tables of floats

@@ -15,8 +15,8 @@ from functools import cache
 from typing import NamedTuple
 
 from adaptctl.arrays import Floats, Int32s
-from adaptctl.fitting.lanes import WIDEST, filled, largest, load, store, total, where_above
 from adaptctl.jit import kernel
+from adaptctl.lanes import WIDEST, filled, largest, load, store, total, where_above
 
 LEAST_MOVE = 1e-60
 LEAST_LIKELIHOOD = 1e-150
