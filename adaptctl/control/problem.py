@@ -28,6 +28,8 @@ from adaptctl.model.model import Model
 MAX_EXPONENT = 1200.0  # of total cost range / |gamma|: centred, exp() then stays within 1e+-261
 MAX_SUPPORT = 30_000_000  # entries (u, y, i, j) of positive probability
 MAX_HORIZON = 100_000
+PRUNING = 1e-10  # of the cost span: the most that one pruning may add to a value
+ROUNDING = 2e-14  # of a disutility: differences below this may be rounding error
 
 
 class Scale(NamedTuple):
@@ -81,6 +83,14 @@ def certainty_equivalent(scale: Scale, mean: float) -> float:
     if scale.additive:
         return scale.gamma * math.log1p(mean / scale.gamma)
     return scale.gamma * math.log(abs(mean))
+
+
+@inner
+def pruning_tolerance(scale: Scale) -> float:
+    """In disutility: absolute in the additive form, and relative in the multiplicative one."""
+    if scale.additive:
+        return max(PRUNING * scale.span, ROUNDING * scale.total_span)
+    return max(PRUNING * scale.span / abs(scale.gamma), ROUNDING)
 
 
 @inner
