@@ -1,0 +1,220 @@
+"""A Markov chain as an operator: `v @ T` and `T @ v`, with no stored matrix where T shifts."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.jit import kernel
+
+Indices = NDArray[np.uint32]  # unsigned, so that kernels need not test for negative ones
+MAX_EDGES = 20_000_000  # in a stored matrix that stands in for a shift
+
+
+def totals(bins: Any, weights: Floats, count: int) -> Floats:
+    """The sum of the weights in each bin."""
+    return np.asarray(np.bincount(bins, weights, count), dtype=np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """State `w * N + x` draws control u from `policy[w]`, then an entry of row `u * N + x`.
+
+    An entry's target is `pair * N + j`; the window drops its oldest pair and takes the new one.
+    Windows that differ only in their oldest pair share all that follows the control, so a step
+    costs P + N operations a state, not P * N * M. A stored matrix is the case of one window and
+    one control, in compressed rows. With `members`, this is the chain among those states alone.
+    """
+
+    policy: Floats  # (windows, P)
+    pairs: int
+    first: Indices  # (P * N + 1,) where each row's entries begin
+    target: Indices
+    weight: Floats
+    cost: Floats
+    leak: Floats  # (P * N,) the probability of a row's entries that were left out
+    members: Ints | None = None
+
+    @classmethod
+    def stored(
+        cls, first: Ints, target: Ints, weight: Floats, cost: Floats, leak: Floats | None = None
+    ) -> "Chain":
+        leak = np.zeros(len(first) - 1) if leak is None else leak
+        rows, columns = first.astype(np.uint32), target.astype(np.uint32)
+        return cls(np.ones((1, 1)), 1, rows, columns, weight, cost, leak)
+
+    @property
+    def states(self) -> int:
+        """N."""
+        return len(self.leak) // self.policy.shape[1]
+
+    @property
+    def groups(self) -> int:
+        """The number of windows without their oldest pair."""
+        return len(self.policy) // self.pairs
+
+    @property
+    def full_size(self) -> int:
+        return len(self.policy) * self.states
+
+    @property
+    def size(self) -> int:
+        return self.full_size if self.members is None else len(self.members)
+
+    @property
+    def is_stored(self) -> bool:
+        return self.policy.size == 1 and self.members is None
+
+    @property
+    def work(self) -> int:
+        """The operations in one step."""
+        return self.full_size * (self.policy.shape[1] + 1) + self.groups * len(self.weight)
+
+    @cached_property
+    def rows(self) -> Ints:
+        """The row of each entry."""
+        return np.repeat(np.arange(len(self.leak)), np.diff(self.first))
+
+    @cached_property
+    def chosen(self) -> Floats:
+        """Scratch (groups, P * N). After `forward`: the law of (group, control, state)."""
+        return np.empty((self.groups, len(self.leak)))
+
+    def forward(self, law: Floats) -> Floats:
+        """Overwrite `law` with `law @ T`."""
+        full = self.embedded(law)
+        _forward(self.policy, self.first, self.target, self.weight, self.chosen, full)
+        return self.extracted(full, law)
+
+    def backward(self, values: Floats) -> Floats:
+        """Overwrite `values` with `T @ values`."""
+        full = self.embedded(values)
+        _backward(self.policy, self.first, self.target, self.weight, self.chosen, full)
+        return self.extracted(full, values)
+
+    def embedded(self, values: Floats, outside: float = 0.0) -> Floats:
+        if self.members is None:
+            return values
+        full = np.full(self.full_size, outside)
+        full[self.members] = values
+        return full
+
+    def extracted(self, full: Floats, out: Floats) -> Floats:
+        return full if self.members is None else np.take(full, self.members, out=out, mode="clip")
+
+    def weighted(self, factors: Floats) -> "Chain":
+        """The matrix with each entry multiplied by its factor."""
+        return replace(self, weight=self.weight * factors)
+
+    def expected(self, by_entry: Floats) -> Floats:
+        """For each state, the mean over its next step of a number that each entry carries."""
+        by_row = totals(self.rows, self.weight * by_entry, len(self.leak))
+        full = (self.policy @ by_row.reshape(self.policy.shape[1], -1)).ravel()
+        return full if self.members is None else full[self.members]
+
+    @cached_property
+    def edges(self) -> int:
+        """How many transitions leave these states."""
+        lengths = np.diff(self.first).reshape(self.policy.shape[1], -1)
+        if self.members is None:
+            return int(np.count_nonzero(self.policy, axis=0) @ lengths.sum(axis=1, dtype=np.int64))
+        window, state = np.divmod(self.members, self.states)
+        return sum(
+            int(row[state][self.policy[window, u] > 0].sum()) for u, row in enumerate(lengths)
+        )
+
+    def smallest_probability(self) -> float:
+        """The least positive entry of T."""
+        by_row = np.minimum.reduceat(self.weight, self.first[:-1]).reshape(self.policy.shape[1], -1)
+        by_control = np.where(self.policy > 0, self.policy, np.inf).min(axis=0)
+        return float((by_control * by_row.min(axis=1)).min())
+
+    def among(self, members: Ints) -> "Chain":
+        """The chain among these sorted states, stored where that makes its steps cheaper."""
+        if len(members) == self.full_size:
+            return self
+        part = replace(self, members=members)
+        cheaper = self.is_stored or part.edges <= min(2 * self.work, MAX_EDGES)
+        return part.as_stored() if cheaper else part
+
+    def as_stored(self) -> "Chain":
+        if self.is_stored:
+            return self
+        members = np.arange(self.size) if self.members is None else self.members
+        source, window, entry, weight = self.moves(members)
+        target = (window % self.groups) * (self.pairs * self.states) + self.target[entry]
+        leak = np.zeros(len(members))
+        if self.members is not None:
+            place = np.minimum(np.searchsorted(members, target), len(members) - 1)
+            inside = members[place] == target
+            leak += totals(source[~inside], weight[~inside], len(members))
+            source, target, entry, weight = (a[inside] for a in (source, place, entry, weight))
+        first = np.searchsorted(source, np.arange(len(members) + 1))
+        return Chain.stored(first, target, weight, self.cost[entry], leak)
+
+    def moves(self, members: Ints) -> tuple[Ints, Ints, Ints, Floats]:
+        """Each transition from `members`: its source's place there, window, entry, probability."""
+        window, state = np.divmod(members, self.states)
+        source, control = np.nonzero(self.policy[window])
+        window, row = window[source], control * self.states + state[source]
+        begin = self.first[row].astype(np.int64)
+        length = self.first[row + 1] - begin
+        entry = np.repeat(begin + length - np.cumsum(length), length) + np.arange(length.sum())
+        weight = np.repeat(self.policy[window, control], length) * self.weight[entry]
+        return np.repeat(source, length), np.repeat(window, length), entry, weight
+
+    def dense(self) -> Floats:
+        stored, n = self.as_stored(), self.size
+        return totals(stored.rows * n + stored.target, stored.weight, n * n).reshape(n, n)
+
+
+@kernel
+def _forward(
+    policy: Floats, first: Indices, target: Indices, weight: Floats, chosen: Floats, law: Floats
+) -> None:
+    groups, controls = chosen.shape[0], policy.shape[1]
+    states, pairs = chosen.shape[1] // controls, policy.shape[0] // groups
+    for group in range(groups):
+        for u in range(controls):
+            for x in range(states):
+                total = 0.0
+                for oldest in range(pairs):
+                    window = np.uint64(oldest * groups + group)
+                    total += policy[window, u] * law[window * np.uint64(states) + np.uint64(x)]
+                chosen[group, np.uint64(u * states + x)] = total
+    width = pairs * states
+    for group in range(groups):
+        after = law[group * width : (group + 1) * width]
+        for k in range(width):
+            after[k] = 0.0
+        for row in range(controls * states):
+            mass = chosen[group, row]
+            for e in range(np.uint64(first[row]), np.uint64(first[row + 1])):
+                after[target[e]] += mass * weight[e]
+
+
+@kernel
+def _backward(
+    policy: Floats, first: Indices, target: Indices, weight: Floats, chosen: Floats, values: Floats
+) -> None:
+    groups, controls = chosen.shape[0], policy.shape[1]
+    states, pairs = chosen.shape[1] // controls, policy.shape[0] // groups
+    width = pairs * states
+    for group in range(groups):
+        after = values[group * width : (group + 1) * width]
+        for row in range(controls * states):
+            total = 0.0
+            for e in range(np.uint64(first[row]), np.uint64(first[row + 1])):
+                total += weight[e] * after[target[e]]
+            chosen[group, row] = total
+    for oldest in range(pairs):
+        for group in range(groups):
+            window = np.uint64(oldest * groups + group)
+            for x in range(states):
+                total = 0.0
+                for u in range(controls):
+                    total += policy[window, u] * chosen[group, np.uint64(u * states + x)]
+                values[window * np.uint64(states) + np.uint64(x)] = total

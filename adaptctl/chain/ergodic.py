@@ -1,0 +1,206 @@
+"""One closed class: its invariant law, average cost, Poisson solution and asymptotic variance.
+
+Small classes are eliminated. Larger ones are iterated, and the result comes with a proven bound;
+where that is loose and the band allows, they are eliminated after all.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptctl.arrays import Floats
+from adaptctl.chain.chain import Chain, totals
+from adaptctl.chain.elimination import MAX_OPERATIONS, Band, Elimination, find_band
+from adaptctl.chain.krylov import EPS, Estimate, Step, settle, spectral_radius
+
+ALWAYS_ELIMINATE = 150  # states
+EXACT = 1e-10  # a bound above this is worth an elimination
+CONVERGED = 1e-6  # a bound above this, as a share of the figure's scale, is reported as unmet
+FIRST_TRY = 400  # steps
+MAX_STEPS = 50_000
+
+
+class Effort(NamedTuple):
+    """The operations that one figure may take. Counting them keeps results repeatable."""
+
+    iteration: float = 2e10
+    elimination: float = MAX_OPERATIONS
+
+    def steps(self, chain: Chain) -> float:
+        return min(MAX_STEPS, max(100, self.iteration / (chain.work + 5000)))
+
+
+USUAL_EFFORT = Effort()
+
+
+class _Law(NamedTuple):
+    law: Floats
+    error: float  # in total variation
+    hitting_time: float = 0.0  # bounds the mean time to reach the likeliest state, if iterated
+    factors: Elimination | None = None
+
+
+class ClosedClass:
+    """An irreducible chain. Each figure is computed when it is first asked for."""
+
+    def __init__(self, chain: Chain, period: int, effort: Effort = USUAL_EFFORT) -> None:
+        self.chain, self.period, self.effort = chain, period, effort
+        self.steps = effort.steps(chain)
+
+    @property
+    def law(self) -> Floats:
+        return self._solution.law
+
+    @property
+    def law_error(self) -> float:
+        """A bound on the total-variation distance from the true law."""
+        return self._solution.error
+
+    @property
+    def eliminated(self) -> bool:
+        return self._solution.factors is not None
+
+    @cached_property
+    def band(self) -> Band | None:
+        return find_band(self.chain, max(self.effort.elimination, ALWAYS_ELIMINATE**3))
+
+    @cached_property
+    def _solution(self) -> _Law:
+        size = self.chain.size
+        found = _Law(np.full(size, 1 / size), 1.0)
+        if size > ALWAYS_ELIMINATE and self.period < 10:
+            found = self._iterate(found.law, min(FIRST_TRY, self.steps))
+        if found.error > EXACT and self.band is not None:
+            found = _eliminate(self.band, int(found.law.argmax())) or found
+        if found.error > CONVERGED / 100 and (self.steps > FIRST_TRY or self.period >= 10):
+            found = self._iterate(found.law, self.steps)
+        return found
+
+    def _iterate(self, law: Floats, steps: float) -> _Law:
+        """The distance to the true law is at most half the residual times any hitting time."""
+        chain = self.chain
+        settle(chain.forward, law, None, steps, deflate=_remove_mass(law), period=self.period)
+        np.maximum(law, 0.0, out=law)
+        law /= law.sum()
+        residual = chain.forward(law.copy())
+        residual -= law
+        distance = float(np.abs(residual, out=residual).sum()) / 2 + EPS
+        # If T h - h >= drift > 0 outside one state, that state is reached within ptp(h) / drift.
+        likeliest, visit = int(law.argmax()), residual
+        visit[:] = 0.0
+        visit[likeliest] = 1.0
+        values, enough, hitting_time = np.zeros(chain.size), law[likeliest] / 2, math.inf
+        while enough > law[likeliest] * 1e-13 and hitting_time == math.inf:
+            self._iterate_poisson(visit, values, steps / 2, enough)
+            drift = self._gains(visit, values).min() - EPS * np.ptp(values)
+            hitting_time = float(np.ptp(values) / drift) if drift > 0 else math.inf
+            enough *= 1e-7
+        return _Law(law, min(1.0, distance * hitting_time), hitting_time)
+
+    def _iterate_poisson(self, costs: Floats, values: Floats, steps: float, enough: float) -> None:
+        step, period = self.chain.backward, self.period
+        settle(step, values, costs, steps, deflate=remove_mean, period=period, enough=enough)
+
+    def _gains(self, costs: Floats, values: Floats) -> Floats:
+        """f + T h - h, whose least and greatest entries enclose the average of f, for any h."""
+        gains = self.chain.backward(values.copy())
+        gains -= values
+        gains += costs
+        return gains
+
+    @cached_property
+    def span(self) -> float:
+        return float(np.ptp(self.chain.cost))
+
+    @cached_property
+    def average_cost(self) -> Estimate:
+        least = self.chain.cost.min()
+        average = least + self.law @ self.chain.expected(self.chain.cost - least)
+        return Estimate(float(average), self.law_error * self.span)
+
+    @cached_property
+    def _poisson(self) -> tuple[Floats, float]:
+        """h, and a bound on the range of its error."""
+        excess = self.chain.expected(self.chain.cost - self.average_cost.value)
+        excess -= self.law @ excess
+        if self._solution.factors is not None:
+            values, error = self._solution.factors.solve(excess), 0.0
+        else:
+            values = np.zeros(self.chain.size)
+            self._iterate_poisson(excess, values, self.steps, 1e-13 * self.span)
+            spread = float(np.ptp(self._gains(excess, values)))
+            error = spread * self._solution.hitting_time if spread else 0.0
+        values -= self.law @ values
+        return values, error
+
+    @property
+    def poisson_solution(self) -> Floats:
+        """h with (I - T) h = f - g and mean 0: what starting in each state adds to the total."""
+        return self._poisson[0]
+
+    @cached_property
+    def asymptotic_variance(self) -> Estimate:
+        """E (c - g)^2 + 2 E (c - g) h(next), a form that takes no differences of a huge h."""
+        chain, (values, error) = self.chain, self._poisson
+        excess = chain.cost - self.average_cost.value
+        variance = self.law @ chain.expected(excess**2)
+        variance += 2 * self.law @ chain.weighted(excess).backward(values.copy())
+        error += self.law_error * (self.span + 3 * float(np.ptp(values)))
+        return Estimate(max(float(variance), 0.0), 2 * self.span * error)
+
+    def law_change(self, push: Floats, tolerance: float) -> tuple[Floats, float]:
+        """The d with d (I - T) = push and sum 0, and a bound on its total-variation error."""
+        if self._solution.factors is not None:
+            change = self._solution.factors.solve(push, left=True)
+            return change - change.sum() * self.law, 0.0
+        step, change = self.chain.forward, np.zeros(len(push))
+        enough, deflate = tolerance * float(np.abs(push).max()), _remove_mass(self.law)
+        settle(step, change, push, self.steps, deflate=deflate, period=self.period, enough=enough)
+        residual = float(np.abs(step(change.copy()) + push - change).sum()) / 2
+        return change, residual * self._solution.hitting_time if residual else 0.0
+
+    def second_eigenvalue(self, tolerance: float = 1e-12) -> Estimate:
+        """Its modulus. The error is an estimate: no cheap bound exists for a non-normal matrix."""
+        chain = self.chain
+        if self.period > 1:
+            return Estimate(1.0)
+        found = Estimate(0.0, 1.0)
+        if chain.size > 24:
+            deflate = _remove_mass(self.law)
+            found = spectral_radius(chain.forward, deflate, chain.size, self.steps, tolerance)
+        if found.error > max(tolerance, EXACT) and chain.size <= max(
+            24, (self.effort.elimination / 10) ** (1 / 3)
+        ):
+            modulus = np.abs(np.linalg.eigvals(chain.dense() - self.law)).max()
+            return Estimate(min(float(modulus), 1.0))
+        return found
+
+
+def _remove_mass(law: Floats) -> Step:
+    def deflate(change: Floats) -> None:
+        change -= change.sum() * law
+
+    return deflate
+
+
+def remove_mean(change: Floats) -> None:
+    change -= change.sum() / len(change)
+
+
+def _eliminate(band: Band, pinned: int) -> _Law | None:
+    """The law from the visits between returns to one state; None past the range of a float.
+
+    That state must be a likely one, or the visits overflow and the Poisson solution cancels.
+    """
+    chain = band.chain
+    for _ in range(6):
+        returns = chain.target == pinned
+        leak = totals(chain.rows, chain.weight * returns, chain.size)
+        factors = Elimination(band, chain.weight * ~returns, leak)
+        visits = factors.solve(1.0 * (np.arange(chain.size) == pinned), left=True)
+        if visits.max() < 1e4:
+            return _Law(visits / visits.sum(), 0.0, factors=factors)
+        pinned = int(factors.pivots.argmin() if factors.pivots.min() < 1e-290 else visits.argmax())
+    return None

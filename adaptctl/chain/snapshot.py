@@ -1,0 +1,119 @@
+"""The few figures of the joint chain that a run logs, within an allowance of work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.chain.chain import Chain
+from adaptctl.chain.classes import Classes, find_classes
+from adaptctl.chain.ergodic import ClosedClass, Effort
+from adaptctl.chain.memory import fits, joint_states, plant_chain, step_work
+from adaptctl.chain.verdict import plant_verdict
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model
+
+TOLERANCE = 1e-4  # a figure less certain than this is left out
+# Measured on one core of a 2020s server, for a chain that mixes at an ordinary pace.
+SECONDS_PER_OPERATION = 1e-9
+OVERHEAD_SECONDS = 1e-3
+VERDICT_STEPS, FIGURE_STEPS = 15, 250
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """None stands for a figure that was skipped or cannot be had."""
+
+    primitive: bool | None = None
+    ergodic: bool | None = None  # one closed class, and that aperiodic
+    reason: str = ""  # why the verdict is None or False
+    smallest_probability: float | None = None  # among the transitions that are possible
+    average_cost: float | None = None
+    second_eigenvalue: float | None = None  # its modulus
+    visit_distance: float | None = None  # total variation between the visits and the invariant law
+    skipped: str = ""  # which figures are None, and why
+
+
+def snapshot_seconds(model: Model, window: int | Literal["full"], figures: bool = True) -> float:
+    """What a snapshot costs besides the policy table, from the sizes alone; inf past the limits.
+
+    Without `figures`, the cost of the verdict at temperature 0.
+    """
+    if window == "full" or not fits(model, window):
+        return np.inf
+    steps, overhead = (FIGURE_STEPS, 1.0) if figures else (VERDICT_STEPS, 0.2)
+    return overhead * OVERHEAD_SECONDS + steps * step_work(model, window) * SECONDS_PER_OPERATION
+
+
+def snapshot(
+    model: Model,
+    costs: Costs,
+    window: int | Literal["full"],
+    temperature: float,
+    policy_table: Callable[[], Floats],
+    visits: Ints | None = None,
+    seconds: float = np.inf,
+) -> Snapshot:
+    """Diagnose the true categorical `model` under the present policy. No clock is read.
+
+    `visits` are recent joint states, `window_code * N + x`. Whatever `snapshot_seconds` puts above
+    `seconds` is skipped. The verdict at a positive temperature is kept for each Model object.
+    """
+    if window == "full":
+        reason = "a full window has no finite joint chain"
+        return Snapshot(reason=reason, skipped=f"all figures: {reason}")
+
+    def affordable(figures: bool) -> bool:
+        return snapshot_seconds(model, window, figures) <= min(seconds, 1e9)
+
+    too_large = "the joint chain is too large to analyse during the run"
+    greedy = temperature == 0 and len(model.controls) > 1
+    if greedy:
+        known = Snapshot(reason=f"at temperature 0 only the whole graph decides, and {too_large}")
+    else:
+        verdict = plant_verdict(model)
+        known = Snapshot(verdict.primitive, verdict.ergodic, " ".join(verdict.obstacles))
+    if not affordable(figures=not greedy):
+        return replace(known, skipped=f"all figures: {too_large}")
+
+    chain = plant_chain(model, costs, policy_table())
+    classes = find_classes(chain)
+    if greedy:
+        recurrent, size = int(classes.recurrent.sum()), joint_states(model, window)
+        periods = classes.period[classes.closed].tolist()
+        reason = f"{recurrent:,} of {size:,} joint states recur, with periods {periods[:8]}"
+        known = Snapshot(classes.primitive, classes.ergodic, "" if classes.primitive else reason)
+    underflows = not greedy and chain.policy.min() == 0
+    known = replace(known, smallest_probability=0.0 if underflows else chain.smallest_probability())
+    if not affordable(figures=True):
+        return replace(known, skipped=f"the invariant law and second eigenvalue: {too_large}")
+    return _with_figures(known, chain, classes, visits, seconds)
+
+
+def _with_figures(
+    known: Snapshot, chain: Chain, classes: Classes, visits: Ints | None, seconds: float
+) -> Snapshot:
+    """The figures of the only closed class, or else of the one that the run is in."""
+    labels = np.flatnonzero(classes.closed)
+    if visits is not None and len(visits) and len(labels) > 1:
+        labels = labels[labels == classes.label[visits[-1]]]
+    if len(labels) != 1:
+        why = "there are several closed classes, and the run is not known to be in one"
+        return replace(known, skipped=f"the invariant law and second eigenvalue: {why}")
+    members = classes.members(labels[0])
+    operations = min(seconds, 10.0) / SECONDS_PER_OPERATION
+    effort = Effort(iteration=operations, elimination=10 * operations)
+    closed = ClosedClass(chain.among(members), int(classes.period[labels[0]]), effort)
+    slow = "the chain mixes too slowly to settle during the run"
+    if closed.law_error > TOLERANCE:
+        return replace(known, skipped=f"the invariant law and second eigenvalue: {slow}")
+    known = replace(known, average_cost=closed.average_cost.value)
+    if visits is not None and len(visits):
+        shares = np.bincount(visits, minlength=chain.size)[members] / len(visits)
+        known = replace(known, visit_distance=float(np.maximum(closed.law - shares, 0).sum()))
+    second = closed.second_eigenvalue(TOLERANCE / 10)
+    if second.error > TOLERANCE:
+        return replace(known, skipped="the second eigenvalue: it did not settle during the run")
+    return replace(known, second_eigenvalue=second.value)

@@ -1,0 +1,152 @@
+"""Lemma 2: whether the joint chain is primitive, and whether the loop is ergodic all the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import networkx as nx
+import numpy as np
+
+from adaptctl.arrays import Bools
+from adaptctl.model.model import Model
+
+MAX_EXPONENT_STATES = 1500
+
+
+@dataclass(frozen=True)
+class PlantVerdict:
+    """What holds for every window and every policy that gives each control some probability."""
+
+    primitive: bool
+    closed: tuple[tuple[int, ...], ...]  # the plant's states in each closed class
+    periods: tuple[int, ...]
+    obstacles: tuple[str, ...]  # why the joint chain is not primitive, in the user's names
+
+    @property
+    def ergodic(self) -> bool:
+        return self.periods == (1,)
+
+
+def plant_graph(model: Model) -> nx.DiGraph:
+    """An edge i -> j wherever some control can move the plant from i to j."""
+    graph = nx.DiGraph()
+    graph.add_nodes_from(range(len(model.states)))
+    graph.add_edges_from(np.argwhere((model.transition > 0).any(axis=0)).tolist())
+    return graph
+
+
+@lru_cache(maxsize=4)
+def plant_verdict(model: Model) -> PlantVerdict:
+    """The joint chain has the closed classes and periods of the plant's graph.
+
+    It is primitive when that graph is, and every state can follow every (control, output) pair.
+    """
+    graph = plant_graph(model)
+    closed = sorted(tuple(sorted(states)) for states in nx.attracting_components(graph))
+    periods = [_period(graph, states) for states in closed]
+    obstacles = [*_graph_obstacles(model, closed, periods), *_pair_obstacles(model)]
+    return PlantVerdict(not obstacles, tuple(closed), tuple(periods), tuple(obstacles))
+
+
+def _period(graph: nx.DiGraph, closed: Sequence[int]) -> int:
+    if any(graph.has_edge(state, state) for state in closed):
+        return 1
+    depth = nx.single_source_shortest_path_length(graph, closed[0])
+    return int(np.gcd.reduce([depth[i] + 1 - depth[j] for i, j in graph.edges(closed)]))
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    """Quoted names for a sentence."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + more
+
+
+def _graph_obstacles(model: Model, closed: list[tuple[int, ...]], periods: list[int]) -> list[str]:
+    groups = [listed([model.states[i] for i in states]) for states in closed]
+    obstacles = []
+    if len(closed) > 1:
+        obstacles.append(
+            f"The plant has {len(closed)} groups of states that no control can leave: "
+            f"{'; '.join(groups[:4])}{'; ...' * (len(groups) > 4)}."
+        )
+    if passing := sorted(set(range(len(model.states))).difference(*closed)):
+        names = listed([model.states[i] for i in passing])
+        obstacles.append(f"Sooner or later the plant leaves {names} for good.")
+    cycles = [(group, period) for group, period in zip(groups, periods, strict=True) if period > 1]
+    obstacles += [
+        f"Among {group} the plant can return to a state only after a multiple of {period} steps."
+        for group, period in cycles[:4]
+    ]
+    return obstacles
+
+
+def _pair_obstacles(model: Model) -> list[str]:
+    obstacles = []
+    if len(unreached := np.argwhere(~(model.transition > 0).any(axis=1))):
+        u, j = unreached[0]
+        obstacles.append(
+            f"Control '{model.controls[u]}' never leads to state '{model.states[j]}'"
+            f"{_likewise(len(unreached))}, so some joint states cannot occur."
+        )
+    if len(silent := np.argwhere(model.parameters.emission == 0)):
+        u, j, y = silent[0]
+        after = f" after control '{model.controls[u]}'" * (len(model.parameters.emission) > 1)
+        obstacles.append(
+            f"State '{model.states[j]}' never gives output '{model.outputs[y]}'{after}"
+            f"{_likewise(len(silent))}, so some joint states cannot occur."
+        )
+    return obstacles
+
+
+def _likewise(count: int) -> str:
+    return f" (one of {count:,} such cases)" if count > 1 else ""
+
+
+def window_exponent(model: Model, window: int) -> int | None:
+    """The least n with T^n > 0, for a primitive chain in which every control can be drawn.
+
+    The last `window` controls are dictated by the target, and those before them are free. So
+    collect the sets of states from which some dictated controls lead to some state, and count the
+    free steps after which every start meets every such set. None if the sets are too many.
+    """
+    moves = (model.transition > 0).astype(np.float32)
+    if len(model.controls) * len(model.outputs) == 1:
+        return matrix_exponent(moves[0] > 0)
+    if moves.all():
+        return window
+    sets = np.eye(len(model.states), dtype=bool)
+    for _ in range(window):
+        if moves.size * sets.shape[1] > 1e10 or sets.size * len(moves) > 2e7:
+            return None
+        earlier = np.unique(np.hstack(list(moves @ sets > 0)), axis=1)
+        if np.array_equal(earlier, sets):
+            break
+        sets = earlier
+    free = _steps_to_meet(moves.sum(axis=0) > 0, sets)
+    return None if free is None else window + free
+
+
+def matrix_exponent(pattern: Bools) -> int | None:
+    """The least n with T^n > 0, for a primitive matrix; None if it is too large to square."""
+    more = _steps_to_meet(pattern, pattern)
+    return None if more is None else 1 + more
+
+
+def _steps_to_meet(pattern: Bools, sets: Bools) -> int | None:
+    """The least n with pattern^n @ sets > 0, by doubling and then halving."""
+
+    def product(left: Bools, right: Bools) -> Bools:
+        return left.astype(np.float32) @ right.astype(np.float32) > 0
+
+    if sets.all():
+        return 0
+    if len(pattern) > MAX_EXPONENT_STATES:
+        return None
+    squares = [pattern]
+    while not product(squares[-1], sets).all():
+        squares.append(product(squares[-1], squares[-1]))
+    short = 0
+    for k in reversed(range(len(squares) - 1)):
+        if not (further := product(squares[k], sets)).all():
+            sets, short = further, short + 2**k
+    return short + 1
