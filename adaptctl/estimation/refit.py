@@ -55,8 +55,9 @@ def refit(
     """Replace `entries` by the best fit to the first `length` pairs. `parameters` is scratch."""
     trial, last, change = buffer.vectors[TRIAL], buffer.vectors[LAST], buffer.vectors[CHANGE]
     best, counts, record = buffer.vectors[BEST], buffer.vectors[COUNTS], -math.inf
-    for start in range(starts):
-        _choose_start(buffer, layout, prior, parameters, entries, length, start)
+    for turn in range(starts):
+        start = turn + (turn > 0 and starts < tune[18] and length >= 512)
+        _choose_start(buffer, layout, prior, parameters, entries, length, start, tune)
         streak, done, merit = 0, False, 0.0
         for remaining in range(passes, -1, -1):
             done |= remaining == 0
@@ -73,7 +74,8 @@ def refit(
             for e in range(trial.size):
                 trial[e] = max(trial[e] + change[e], prior.floor[e])
                 gain += counts[e] * change[e]
-                change[e], last[e] = trial[e] - last[e], trial[e]
+                change[e] = change[e] if remaining == passes else trial[e] - last[e]
+                last[e] = trial[e]
                 ascent += counts[e] * change[e]
             streak = streak + 1 if ascent > 0.0 else 0
             done = gain < tune[6] and abs(ascent) < tune[6]
@@ -101,20 +103,28 @@ def _choose_start(
     entries: Floats,
     length: int,
     start: int,
+    tune: Floats,
 ) -> None:
-    """A random start scatters the guess's emission rows, and takes its levels from the data."""
+    """A random start has scattered rows, states that persist, and levels drawn from the data."""
     trial, split = buffer.vectors[TRIAL], parameters.transition.size
-    columns = parameters.emission.shape[2]
-    seed = 48271 * (length + 1000003 * start) % 2147483647
+    n, columns = parameters.emission.shape[1:]
+    seed, first, total = 48271 * (length + 1000003 * start) % 2147483647, 0, 0.0
     for e in range(trial.size):
         trial[e] = entries[e] if start == CURRENT else prior.centre[e]
+        seed = 48271 * seed % 2147483647  # a Lehmer generator
         if start > GUESS and layout.slot[e] != FIXED:
-            seed = 48271 * seed % 2147483647  # Park and Miller's generator, with 1993's multiplier
-            if e < prior.probabilities:
-                trial[e] *= (0.1 + seed / 2147483647) ** 2
+            draw = seed / 2147483647
+            if e < split:
+                trial[e] = trial[e] * (0.5 + draw) + tune[12] * (e // n % n == e % n)
+            elif e < prior.probabilities:
+                trial[e] = trial[e] ** tune[14] * (0.1 + draw) ** tune[13]
             elif (e - split) % columns == LEVEL and math.isfinite(buffer.outputs[seed % length]):
                 trial[e] = buffer.outputs[seed % length] + 0.5 * (prior.floor[e] > 0.0)
-        buffer.vectors[LAST, e] = trial[e]
+        total += trial[e]
+        if e < prior.probabilities and e + 1 - first == (n if e < split else columns):
+            for member in range(first, e + 1):
+                trial[member] /= 1.0 if layout.slot[member] == FIXED else total
+            first, total = e + 1, 0.0
 
 
 @inner

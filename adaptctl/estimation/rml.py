@@ -27,7 +27,7 @@ from adaptctl.model.model import Model, Parameters
 MAX_PARAMETERS = 4000
 FAST_WORK = 600_000  # twice the multiplications of a step
 BLOCK_START, BLOCK_END, NEXT_REFIT = range(3)
-TUNE = np.array([32768, 2.0, 0.0, 0.25, 4000, 3, 0.01, 1.0, 0.02, 4, 0.5, 1, 0, 0, 0, 0])
+TUNE = np.array([32768, 2.0, 0.0, 0.1, 1400, 6, 0.01, 1.0, 0.02, 4, 0.5, 1, 2, 2, .5, 0, 20, 1.5, 3])
 
 
 class RmlState(NamedTuple):
@@ -93,8 +93,8 @@ def step(state: RmlState, control: int, output: float, before: int, after: int) 
     if seen == clock[NEXT_REFIT] and seen <= buffer.outputs.size:
         clock[NEXT_REFIT] *= 2
         clock[BLOCK_END] = seen
-        work = int(tune[4]) * size // seen
-        starts = int(tune[5]) if work >= tune[5] * 10 else 1
+        work = int(min(tune[4] * size ** tune[17], 3e7 / (10 + buffer.initial.size**2))) // seen
+        starts = max(1, min(int(tune[5]) if seen >= 256 else 2, work // int(tune[16])))
         passes = min(work // starts, 100)
         if passes >= tune[9]:
             refit(
