@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.estimation.lanes import add_rows, padded_zeros
 from adaptctl.estimation.layout import FIXED, NO_PARTNER, Layout, flatten, tables
-from adaptctl.estimation.scores import Scorer
+from adaptctl.estimation.scores import Scorer, add_rows, padded_zeros
 from adaptctl.jit import inner
 from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Parameters
@@ -88,11 +87,14 @@ def newton_step(
     family: int,
     entries: Floats,
     fade: float,
-) -> None:
-    """Move `entries` toward the peak, keep in g the slope that remains, then fade g and R."""
+) -> float:
+    """Move `entries` toward the peak, keep in g the slope that remains, then fade g and R.
+
+    Returns the squared length of the full step, in standard errors.
+    """
     gradient, information, step = scorer.gradient, scorer.information, work.step
     _build_system(work, scorer, layout, prior, strength, family, entries)
-    _solve(work)
+    length = _solve(work)
     for e in range(entries.size):
         work.change[e] = step[layout.slot[e]] if layout.slot[e] >= 0 else 0.0
     for a in range(step.size):
@@ -106,6 +108,7 @@ def newton_step(
             gradient[0, b] -= fraction * information[a, b] * step[a]
             information[a, b] *= fade
         gradient[0, a] = fade * (gradient[0, a] - fraction * spent)
+    return length
 
 
 @inner
@@ -150,9 +153,9 @@ def _build_system(
 
 
 @inner
-def _solve(work: NewtonWork) -> None:
-    """step = system^-1 step, by elimination on the upper triangle."""
-    system, step, multipliers = work.system, work.step, work.multipliers
+def _solve(work: NewtonWork) -> float:
+    """step = system^-1 step, by elimination on the upper triangle; returns old step . new."""
+    system, step, multipliers, length = work.system, work.step, work.multipliers, 0.0
     for a in range(step.size):
         diagonal, total = system[a, a], step[a]
         for i in range(a):
@@ -161,8 +164,10 @@ def _solve(work: NewtonWork) -> None:
         add_rows(system, a, a, multipliers, 0, system, a)
         system[a, a] = max(system[a, a], 1e-12 * diagonal)  # round-off must not flip its sign
         step[a] = total
+        length += total * total / system[a, a]
     for a in range(step.size - 1, -1, -1):
         total = step[a]
         for b in range(a + 1, step.size):
             total -= system[a, b] * step[b]
         step[a] = total / system[a, a]
+    return length

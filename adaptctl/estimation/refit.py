@@ -8,7 +8,7 @@ import numpy as np
 from adaptctl.arrays import Floats, Ints
 from adaptctl.estimation.layout import FIXED, Layout, fill_tables
 from adaptctl.estimation.newton import Prior, move, reading_terms
-from adaptctl.estimation.scores import reading_score, restart_filter
+from adaptctl.estimation.scores import open_filter, reading_score
 from adaptctl.jit import inner
 from adaptctl.model.emission import CATEGORICAL, LEVEL
 from adaptctl.model.filter import TINY, Filter, filter_step
@@ -17,25 +17,26 @@ from adaptctl.model.model import Parameters
 
 CURRENT, GUESS = 0, 1  # the first two starts; any others are random
 TRIAL, LAST, CHANGE, BEST, COUNTS, WEIGHTS = range(6)  # rows of `Buffer.vectors`
+# Rows of `Buffer.beliefs` that hold the laws from which sequences begin.
+FIRST_OPENING, LATER_OPENING, OPENINGS = range(3)
 MAX_RELABELLED = 32  # states
 
 
 class Buffer(NamedTuple):
     controls: Ints
     outputs: Floats
-    beliefs: Floats  # (capacity + 1, N) filtered, then smoothed
+    sources: Ints  # for each pair, the row of `beliefs` that holds the law before it
+    beliefs: Floats  # (OPENINGS + capacity, N) filtered after each pair, and then smoothed
     vectors: Floats  # (6, entries)
-    initial: Floats
 
 
 def new_buffer(capacity: int, layout: Layout, initial: Floats) -> Buffer:
-    return Buffer(
-        np.zeros(capacity, np.int64),
-        np.zeros(capacity),
-        np.zeros((capacity + 1, initial.size)),
-        np.zeros((6, layout.slot.size)),
-        initial.copy(),
-    )
+    sources = np.arange(capacity) + OPENINGS - 1
+    sources[:1] = FIRST_OPENING
+    beliefs = np.zeros((OPENINGS + capacity, initial.size))
+    beliefs[:OPENINGS] = initial
+    vectors = np.zeros((6, layout.slot.size))
+    return Buffer(np.zeros(capacity, np.int64), np.zeros(capacity), sources, beliefs, vectors)
 
 
 @inner
@@ -132,15 +133,14 @@ def _filter_pass(
     buffer: Buffer, state: Filter, parameters: Parameters, length: int, judged: bool
 ) -> float:
     """Store the filter's beliefs. If `judged`, return the log-likelihood."""
-    restart_filter(state, buffer.initial)
     total = 0.0
-    for j in range(state.belief.size):
-        buffer.beliefs[0, j] = state.belief[j]
     for t in range(length):
+        if buffer.sources[t] < OPENINGS:
+            open_filter(state, buffer.beliefs[buffer.sources[t]])
         control, output = buffer.controls[t], buffer.outputs[t]
         possible = filter_step(state, parameters, control, output)
         for j in range(state.belief.size):
-            buffer.beliefs[t + 1, j] = state.belief[j]
+            buffer.beliefs[OPENINGS + t, j] = state.belief[j]
         if not possible:
             buffer.outputs[t] = math.nan  # only structure rules an output out, and that stays
         elif judged:
@@ -160,11 +160,11 @@ def _smooth_pass(buffer: Buffer, state: Filter, parameters: Parameters, length: 
     for e in range(counts.size):
         counts[e] = weights[e] = 0.0
     for t in range(length - 1, -1, -1):
-        u, output = buffer.controls[t], buffer.outputs[t]
+        u, output, before = buffer.controls[t], buffer.outputs[t], buffer.sources[t]
         for j in range(n):
-            predicted, smoothed = TINY * TINY * TINY, beliefs[t + 1, j]
+            predicted, smoothed = TINY * TINY * TINY, beliefs[OPENINGS + t, j]
             for i in range(n):
-                predicted += beliefs[t, i] * transition[u, i, j]
+                predicted += beliefs[before, i] * transition[u, i, j]
             lift[j] = smoothed * (1.0 / predicted)
             if math.isnan(output):
                 continue
@@ -177,12 +177,12 @@ def _smooth_pass(buffer: Buffer, state: Filter, parameters: Parameters, length: 
                     counts[first + column] += smoothed * slopes[column]
                     weights[first + column] += smoothed
         for i in range(n):
-            filtered, smoothed = beliefs[t, i], 0.0
+            filtered, smoothed = beliefs[before, i], 0.0
             for j in range(n):
                 pair = filtered * transition[u, i, j] * lift[j]
                 counts[(u * n + i) * n + j] += pair
                 smoothed += pair
-            beliefs[t, i] = smoothed
+            beliefs[before, i] = filtered if before < OPENINGS else smoothed
 
 
 @inner

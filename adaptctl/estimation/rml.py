@@ -7,16 +7,17 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.errors import InputError
-from adaptctl.estimation.contract import IMPOSSIBLE, STEPS, steps
+from adaptctl.estimation.contract import IMPOSSIBLE, STEPS, restart_filter, steps
 from adaptctl.estimation.layout import Layout, fill_tables, flatten, layout_of, parameter_count
 from adaptctl.estimation.newton import NewtonWork, Prior, new_newton_work, new_prior, newton_step
-from adaptctl.estimation.refit import Buffer, new_buffer, refit
+from adaptctl.estimation.refit import LATER_OPENING, OPENINGS, Buffer, new_buffer, refit
 from adaptctl.estimation.scores import (
     BATCH,
     Scorer,
     add_recent,
     new_scorer,
-    restart_filter,
+    clear,
+    open_filter,
     score_step,
     symmetric_information,
 )
@@ -27,7 +28,9 @@ from adaptctl.model.model import Model, Parameters
 MAX_PARAMETERS = 4000
 FAST_WORK = 600_000  # twice the multiplications of a step
 BLOCK_START, BLOCK_END, NEXT_REFIT = range(3)
-TUNE = np.array([32768, 2.0, 0.0, 0.1, 1400, 6, 0.01, 1.0, 0.02, 4, 0.5, 1, 2, 2, .5, 0, 20, 1.5, 3])
+TUNE = np.array(
+    [32768, 2.0, 0.0, 0.1, 1400, 6, 0.03, 0.5, 0.02, 4, 0.5, 1, 2, 2, 0.5, 0, 12, 1.5, 3, 4, 2, 0]
+)
 
 
 class RmlState(NamedTuple):
@@ -81,71 +84,81 @@ def information(state: RmlState) -> Floats:
     return symmetric_information(state.scorer) * (total / squares if squares else 0.0)
 
 
+def restart(state: RmlState, initial: Floats) -> None:
+    restart_filter(state.scorer.filter, initial)
+    state.scorer.sensitivity[...] = 0.0
+    state.buffer.beliefs[LATER_OPENING] = initial
+    state.buffer.sources[state.tally[STEPS] :][:1] = LATER_OPENING
+
+
 @steps(RmlState)
 def step(state: RmlState, control: int, output: float, before: int, after: int) -> bool:
     scorer, buffer, clock, tune = state.scorer, state.buffer, state.clock, state.tune
     now = first = state.tally[STEPS]
     state.tally[STEPS] = seen = now + 1
+    size, rounds = state.layout.entry.size, 0
     if now < buffer.outputs.size:
         buffer.controls[now], buffer.outputs[now] = control, output
-    size = state.layout.entry.size
-    strength = tune[1] + tune[2] / math.sqrt(seen)
-    if seen == clock[NEXT_REFIT] and seen <= buffer.outputs.size:
-        clock[NEXT_REFIT] *= 2
-        clock[BLOCK_END] = seen
-        work = int(min(tune[4] * size ** tune[17], 3e7 / (10 + buffer.initial.size**2))) // seen
-        starts = max(1, min(int(tune[5]) if seen >= 256 else 2, work // int(tune[16])))
-        passes = min(work // starts, 100)
-        if passes >= tune[9]:
-            refit(
-                buffer,
-                scorer.filter,
-                state.layout,
-                state.prior,
-                strength,
-                state.estimate,
-                state.entries,
-                seen,
-                starts,
-                passes,
-                tune,
-            )
-            fill_tables(state.estimate, state.entries)
-        _forget(scorer, buffer.initial)
-        first = 0
-        state.weights[0] = state.weights[1] = clock[BLOCK_START]
-    for t in range(first, seen):
-        u, y = (control, output) if t == now else (buffer.controls[t], buffer.outputs[t])
-        possible = score_step(scorer, state.layout, state.estimate, u, y, t)
-        state.tally[IMPOSSIBLE] += t == now and not possible
-        if t & (BATCH - 1) == BATCH - 1:
-            add_recent(scorer, BATCH)
-    if seen < clock[BLOCK_END]:
-        return False
-    start = clock[BLOCK_START]
-    fade = min(((start + 100) / (seen + 100)) ** tune[3], math.exp((start - seen) / state.memory))
-    newton_step(
-        state.newton,
-        scorer,
-        state.layout,
-        state.prior,
-        strength,
-        state.estimate.family,
-        state.entries,
-        fade,
-    )
-    fill_tables(state.estimate, state.entries)
-    state.weights[0] = fade * (state.weights[0] + seen - start)
-    state.weights[1] = fade * fade * (state.weights[1] + seen - start)
-    block = max(16, size // 8, int(tune[8] * min(seen, state.memory))) & -BATCH
-    clock[BLOCK_START], clock[BLOCK_END] = seen, seen + block
-    return True
-
-
-@inner
-def _forget(scorer: Scorer, initial: Floats) -> None:
-    restart_filter(scorer.filter, initial)
-    for matrix in (scorer.sensitivity, scorer.gradient, scorer.information):
-        for i in range(matrix.shape[0]):
-            for j in range(matrix.shape[1]):
-                matrix[i, j] = 0.0
+        if seen == clock[NEXT_REFIT]:
+            clock[NEXT_REFIT] *= 2
+            clock[BLOCK_END] = seen
+            n = buffer.beliefs.shape[1]
+            work = int(min(tune[4] * size ** tune[17], 3e7 / (10 + n * n))) // seen
+            starts = max(1, min(int(tune[5]) if seen >= 256 else 2, work // int(tune[16])))
+            passes = min(work // starts, 100)
+            strength = tune[1] + tune[2] / math.sqrt(seen)
+            if passes >= tune[9]:
+                refit(
+                    buffer,
+                    scorer.filter,
+                    state.layout,
+                    state.prior,
+                    strength,
+                    state.estimate,
+                    state.entries,
+                    seen,
+                    starts,
+                    passes,
+                    tune,
+                )
+                fill_tables(state.estimate, state.entries)
+            rounds = int(tune[19])
+    while True:
+        if rounds:
+            first = clock[BLOCK_START] = 0
+            state.weights[0] = state.weights[1] = 0.0
+            clear(scorer.gradient)
+            clear(scorer.information)
+            tune[21] += seen
+        for t in range(first, seen):
+            u, y = (control, output) if t == now else (buffer.controls[t], buffer.outputs[t])
+            if rounds and buffer.sources[t] < OPENINGS:
+                open_filter(scorer.filter, buffer.beliefs[buffer.sources[t]])
+                clear(scorer.sensitivity)
+            possible = score_step(scorer, state.layout, state.estimate, u, y, t)
+            if t & (BATCH - 1) == BATCH - 1:
+                add_recent(scorer, BATCH)
+        state.tally[IMPOSSIBLE] += not possible and rounds in (0, int(tune[19]))
+        if seen < clock[BLOCK_END]:
+            return False
+        start = clock[BLOCK_START]
+        block = max(16, size // 8, int(tune[8] * min(seen, state.memory))) & -BATCH
+        fade = math.exp(-block * max(tune[3] / (seen + 100), 1 / state.memory))
+        strength = tune[1] + tune[2] / math.sqrt(seen)
+        length = newton_step(
+            state.newton,
+            scorer,
+            state.layout,
+            state.prior,
+            strength,
+            state.estimate.family,
+            state.entries,
+            fade,
+        )
+        fill_tables(state.estimate, state.entries)
+        state.weights[0] = fade * (state.weights[0] + seen - start)
+        state.weights[1] = fade * fade * (state.weights[1] + seen - start)
+        rounds -= 1
+        if rounds <= 0 or length < tune[20]:
+            clock[BLOCK_START], clock[BLOCK_END] = seen, seen + block
+            return True

@@ -13,22 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from adaptctl.arrays import Floats, Ints
-from adaptctl.estimation.lanes import (
-    LANES,
-    add_rows,
-    load,
-    multiply_add,
-    no_lanes,
-    padded_zeros,
-    store,
-)
 from adaptctl.estimation.layout import Layout
 from adaptctl.jit import inner, kernel
+from adaptctl.lanes import aligned_zeros, filled, load, store
 from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.filter import Filter, filter_step, new_filter
 from adaptctl.model.likelihood import emission_index
 from adaptctl.model.model import Parameters
 
+LANES = 8
 BATCH = 8  # scores are added to the sums this many at a time, which spares memory traffic
 FARTHEST = 1e30  # standard deviations; the squared score of a reading this far out is still finite
 
@@ -44,6 +37,22 @@ class Scorer(NamedTuple):
     information: Floats  # the upper triangle of R, the sum of s s'
 
 
+def padded_zeros(rows: int, columns: int) -> Floats:
+    return aligned_zeros(rows, columns + -columns % LANES)
+
+
+@inner
+def add_rows(
+    target: Floats, row: int, first: int, weights: Floats, column: int, rows: Floats, count: int
+) -> None:
+    """target[row] += weights[:count, column] @ rows[:count], from the lanes of `first` on."""
+    for c in range(first & -LANES, target.shape[1], LANES):
+        total = load(target, (row, c), LANES)
+        for i in range(count):
+            total += weights[i, column] * load(rows, (i, c), LANES)
+        store(target, (row, c), total)
+
+
 def new_scorer(layout: Layout, initial: Floats) -> Scorer:
     size = layout.entry.size
     rows = (initial.size, initial.size, BATCH, 1, size)
@@ -51,10 +60,18 @@ def new_scorer(layout: Layout, initial: Floats) -> Scorer:
 
 
 @inner
-def restart_filter(state: Filter, initial: Floats) -> None:
+def open_filter(state: Filter, law: Floats) -> None:
+    """Begin a sequence."""
     state.in_logs[0] = True  # always safe; the first step leaves logarithms if it can
-    for j in range(initial.size):
-        state.belief[j], state.log_belief[j] = initial[j], math.log(initial[j])
+    for j in range(law.size):
+        state.belief[j], state.log_belief[j] = law[j], math.log(law[j])
+
+
+@inner
+def clear(matrix: Floats) -> None:
+    for row in range(matrix.shape[0]):
+        for c in range(0, matrix.shape[1], LANES):
+            store(matrix, (row, c), filled(0.0, LANES))
 
 
 def symmetric_information(scorer: Scorer) -> Floats:
@@ -96,11 +113,11 @@ def score_step(
     ratio, n, width = state.ratio, state.belief.size, joint.shape[1]
     for j in range(n):
         for c in range(0, width, LANES):
-            total = no_lanes()
+            total = filled(0.0, LANES)
             for i in range(n):
                 weight = ratio[j] * parameters.transition[control, i, j]
-                total = multiply_add(weight, load(sensitivity, i, c), total)
-            store(joint, j, c, total)
+                total += weight * load(sensitivity, (i, c), LANES)
+            store(joint, (j, c), total)
 
     for i in range(n):
         row, x = control * n + i, state.previous[i]
@@ -112,12 +129,12 @@ def score_step(
         _add_emission(scorer, layout, parameters, control, output)
 
     for c in range(0, width, LANES):
-        score = no_lanes()
+        score = filled(0.0, LANES)
         for j in range(n):
-            score = multiply_add(1.0, load(joint, j, c), score)
+            score += load(joint, (j, c), LANES)
         for j in range(n):
-            store(sensitivity, j, c, multiply_add(-state.belief[j], score, load(joint, j, c)))
-        store(scorer.recent, time & (BATCH - 1), c, score)
+            store(sensitivity, (j, c), load(joint, (j, c), LANES) - state.belief[j] * score)
+        store(scorer.recent, (time & (BATCH - 1), c), score)
     return possible
 
 
@@ -148,10 +165,10 @@ def add_recent(scorer: Scorer, count: int) -> None:
     """g += s and R += s s', for the first `count` recent scores."""
     recent = scorer.recent
     for c in range(0, recent.shape[1], LANES):
-        total = load(scorer.gradient, 0, c)
+        total = load(scorer.gradient, (0, c), LANES)
         for t in range(count):
-            total = multiply_add(1.0, load(recent, t, c), total)
-        store(scorer.gradient, 0, c, total)
+            total += load(recent, (t, c), LANES)
+        store(scorer.gradient, (0, c), total)
     for slot in range(scorer.information.shape[0]):
         add_rows(scorer.information, slot, slot, recent, slot, recent, count)
 
