@@ -15,14 +15,13 @@ from adaptctl.estimation.scores import (
     BATCH,
     Scorer,
     add_recent,
-    new_scorer,
     clear,
+    new_scorer,
     open_filter,
     score_step,
     symmetric_information,
 )
 from adaptctl.estimation.settings import EstimatorSettings
-from adaptctl.jit import inner
 from adaptctl.model.model import Model, Parameters
 
 MAX_PARAMETERS = 4000
@@ -54,14 +53,17 @@ def is_fast(settings: EstimatorSettings, guess: Model) -> bool:
     return size * (size + 2 * states**2) <= FAST_WORK
 
 
-def init(settings: EstimatorSettings, guess: Model) -> RmlState:
-    layout = layout_of(guess, settings)
-    if layout.entry.size > MAX_PARAMETERS:
+def check(settings: EstimatorSettings, guess: Model) -> None:
+    if (size := parameter_count(guess, settings)) > MAX_PARAMETERS:
         raise InputError(
             f"estimator.method: rml learns at most {MAX_PARAMETERS:,} parameters, and this first "
-            f"guess has {layout.entry.size:,}. Use 'online-em', put zeros in the guess, or list "
+            f"guess has {size:,}. Use 'online-em', put zeros in the guess, or list "
             "parts of it under estimator.known."
         )
+
+
+def init(settings: EstimatorSettings, guess: Model) -> RmlState:
+    layout = layout_of(guess, settings)
     return RmlState(
         guess.parameters.copy(),
         np.zeros(2, np.int64),
