@@ -26,3 +26,12 @@ def suggest(name: str, choices: Iterable[str]) -> str:
         return f"Did you mean '{by_folded[nearest[0]]}'?"
     shown = list(by_folded.values())
     return f"Choose from: {', '.join(shown[:20])}{', ...' if len(shown) > 20 else ''}."
+
+
+@contextmanager
+def within(table: str) -> Iterator[None]:
+    """Make the key that starts an InputError's message a key of `table`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{table}.{error}") from None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.errors import InputError
+from adaptctl.errors import InputError, suggest
 
 ROW_TOLERANCE = 0.002
 MAX_ENTRIES = 100_000_000  # in the transition matrices, and again in the emission matrices
@@ -103,3 +103,9 @@ def names(given: Sequence[str] | None, count: int, place: str) -> tuple[str, ...
     if times > 1:
         raise InputError(f"{place}: the name '{name}' is used {times} times")
     return chosen
+
+
+def index_of(name: str, choices: Sequence[str], place: str) -> int:
+    if name not in choices:
+        raise InputError(f"{place}: there is no '{name}'. {suggest(name, choices)}")
+    return choices.index(name)

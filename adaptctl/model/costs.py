@@ -31,7 +31,7 @@ class Costs:
         if not 0 <= self.discount <= 1:
             raise InputError(f"discount: should lie between 0 and 1, not {self.discount:g}")
         if not max(np.abs(self.table).max(), np.abs(self.final).max()) <= MAX_COST:
-            raise InputError(f"costs must lie within {MAX_COST:g} of zero")
+            raise InputError(f"step: costs must lie within {MAX_COST:g} of zero")
 
     @classmethod
     def of(cls, step: ArrayLike, final: ArrayLike | None = None, discount: float = 1.0) -> "Costs":

@@ -1,0 +1,229 @@
+"""The controller as Python sees it: its state, and the general planner behind it."""
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from adaptctl.arrays import Bools, Floats
+from adaptctl.control import steps
+from adaptctl.control.cooling import new_schedule
+from adaptctl.control.envelope import new_envelope_work
+from adaptctl.control.information import FULL, Information, new_information
+from adaptctl.control.lookahead import Lookahead
+from adaptctl.control.planner import Planner
+from adaptctl.control.problem import Problem, new_problem
+from adaptctl.control.rules import Automaton
+from adaptctl.control.settings import ControllerSettings
+from adaptctl.control.steps import ControllerState
+from adaptctl.errors import InputError, within
+from adaptctl.jit import bind, kernel
+from adaptctl.model.cells import discretised, midway_thresholds
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model, Parameters
+from adaptctl.state import restore, snapshot
+
+POLICY_SLOTS = 8191  # a prime, so that window codes spread over the slots
+FIRST_CAPACITY = 256
+MAX_POLICY_TABLE = 200_000_000
+# Past this, an entry of sigma that underflows could still weigh in Q.
+MAX_RUNNING_EXPONENT = 660.0
+
+_receive, _replan = kernel(steps.receive), kernel(steps.replan)
+_observe, _decide = kernel(steps.observe), kernel(steps.decide)
+
+
+@kernel
+def _write_policies(state: ControllerState, information: Information, table: Floats) -> None:
+    cells = state.problem.emission.shape[2]
+    for code in range(table.shape[0]):
+        rest = code
+        for t in range(state.window - 1, -1, -1):
+            rest, pair = divmod(rest, table.shape[1] * cells)
+            information.pairs[t, 0], information.pairs[t, 1] = divmod(pair, cells)
+        steps.write_policy(state, information, state.window, table[code])
+
+
+class Controller:
+    """Plans on `model` until it receives an estimate; it is never shown anything else.
+
+    Estimates may be positive only where `model` is, unless `any_estimate` says otherwise.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        costs: Costs,
+        settings: ControllerSettings,
+        *,
+        any_estimate: bool = False,
+        automaton: Automaton | None = None,
+    ) -> None:
+        self.settings = settings
+        given = settings.thresholds
+        thresholds = midway_thresholds(model) if given is None else np.array(given, np.float64)
+        with within("controller"):
+            problem = _problem(model, costs, settings, thresholds, any_estimate)
+        self.state = _new_state(model, costs, settings, thresholds, problem)
+        if automaton is not None:
+            self.state.clock[steps.PLAN] = steps.CURRENT
+            self.state = self.state._replace(
+                policy=automaton.policy,
+                successor=automaton.successor,
+                thresholds=automaton.thresholds,
+            )
+        # Plans that were not exact, and the largest of their gaps.
+        self.shortfall = np.zeros(2)
+
+    @classmethod
+    def following(cls, automaton: Automaton, model: Model) -> "Controller":
+        """A controller that never plans. Only the sizes and the output family of `model` matter."""
+        idle = Costs.of(np.zeros(model.transition.shape[:2]))
+        return cls(model, idle, ControllerSettings(horizon=1, window=1), automaton=automaton)
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self.state.problem, self.settings.planner, self.settings.budget)
+
+    def plan_in_general(self) -> None:
+        """Answer a `replan` that returned False. This may replace `state` with a roomier one."""
+        plan = self._planner.plan()
+        size = len(plan.vectors)
+        if size > len(self.state.ahead.vectors):
+            self._make_room(2 * size)
+        self.state.ahead.vectors[:size] = plan.vectors
+        self.state.ahead.size[0] = size
+        self.state.clock[steps.PLAN] = steps.DELIVERED
+        if not plan.exact:
+            self.shortfall[:] = self.shortfall[0] + 1, max(self.shortfall[1], plan.gap)
+
+    def _make_room(self, capacity: int) -> None:
+        ahead = self.state.ahead
+        vectors = np.zeros((capacity, ahead.vectors.shape[1]))
+        self.state = self.state._replace(ahead=ahead._replace(vectors=vectors))
+        for name in ("observe", "_decide"):
+            self.__dict__.pop(name, None)
+
+    def replan(self) -> None:
+        """Plan on the newest estimate, if that is due."""
+        while not _replan(self.state):
+            self.plan_in_general()
+
+    def receive(self, estimate: Parameters) -> None:
+        _receive(self.state, estimate)
+
+    @cached_property
+    def observe(self) -> Callable[[int, float], None]:
+        """Take in the control that was applied and the output that followed."""
+        return bind(_observe, (self.state,), 0, 0.0)
+
+    @cached_property
+    def _decide(self) -> Callable[[float], int]:
+        return bind(_decide, (self.state,), 0.0)
+
+    def decide(self, draw: float) -> int:
+        """The next control, for a uniform draw."""
+        if self.state.clock[steps.PLAN] != steps.CURRENT:
+            self.replan()
+        return self._decide(draw)
+
+    @property
+    def plans(self) -> int:
+        return int(self.state.clock[steps.PLANS])
+
+    @property
+    def temperature(self) -> float:
+        return float(self.state.temperature[0])
+
+    def policy_table(self) -> Floats:
+        """The present policy (windows, P). In a code, the oldest pair u * M + y is the top digit.
+
+        Before the first decision the temperature is the one that cooling ends at.
+        """
+        if self.state.successor.size:
+            return self.state.policy
+        if self.plans == 0:
+            self.replan()
+        state = self.state
+        if not 0 < state.windows * state.q.size <= MAX_POLICY_TABLE:
+            raise InputError(
+                f"controller.window: the policy of window {self.settings.window} has too many rows "
+                f"to list (the limit is {MAX_POLICY_TABLE:,} entries); shorten the window"
+            )
+        table = np.empty((state.windows, state.q.size))
+        own = state.information
+        _write_policies(state, new_information(own.initial, state.window, own.keeps_mass), table)
+        return table
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        planned = "_planner" in self.__dict__
+        memory = snapshot(self._planner.memory, "planner") if planned else {}
+        return snapshot((self.state, self.shortfall), "controller") | memory
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        capacity = len(saved.get("controller.0.ahead.vectors", self.state.ahead.vectors))
+        if capacity != len(self.state.ahead.vectors):
+            self._make_room(capacity)
+        restore((self.state, self.shortfall), saved, "controller")
+        self.__dict__.pop("_planner", None)
+        if any(name.startswith("planner") for name in saved):
+            restore(self._planner.memory, saved, "planner")
+
+
+def _problem(
+    model: Model, costs: Costs, settings: ControllerSettings, thresholds: Floats, any_estimate: bool
+) -> Problem:
+    seen = discretised(model, thresholds)
+    moves: Bools = (seen.transition > 0) | any_estimate
+    shows: Bools = (seen.emission > 0) | any_estimate | (seen is not model)  # cell masses underflow
+    problem = new_problem(seen, costs, settings.horizon, settings.gamma, (moves, shows))
+    least_gamma = problem.scale.total_span / MAX_RUNNING_EXPONENT
+    if abs(settings.gamma) < least_gamma:
+        raise InputError(
+            f"gamma: at {settings.gamma:g} the information state leaves the range of floating "
+            f"point. Use |gamma| >= {least_gamma * 1.001:.4g}, or a shorter horizon"
+        )
+    if settings.energy == "as-printed" and np.isinf(settings.gamma):
+        raise InputError("energy: the printed form needs a finite gamma; at inf it ignores costs")
+    return problem
+
+
+def _new_state(
+    model: Model, costs: Costs, settings: ControllerSettings, thresholds: Floats, problem: Problem
+) -> ControllerState:
+    controls, states, cells = problem.emission.shape
+    window = FULL if settings.window == "full" else settings.window
+    codes_fit = window != FULL and (controls * cells) ** (window + 1) < 2**62
+    windows = (controls * cells) ** window if codes_fit else 0
+    slots = min(windows, POLICY_SLOTS)
+    schedule = new_schedule(
+        settings.cooling, settings.temperature_for(costs.span), problem.scale.span
+    )
+    clock = np.zeros(steps.CLOCK_SIZE, np.int64)
+    clock[steps.PLAN] = steps.OUTDATED
+    return ControllerState(
+        latest=model.parameters.copy(),
+        thresholds=thresholds,
+        problem=problem,
+        ahead=Lookahead(
+            np.zeros(problem.source.size),
+            np.zeros((controls, states)),
+            np.zeros((FIRST_CAPACITY, states)),
+            np.zeros(1, np.int64),
+            np.zeros(states),
+        ),
+        envelope=new_envelope_work(problem),
+        information=new_information(model.initial, window, settings.energy == "as-printed"),
+        schedule=schedule,
+        temperature=np.array([schedule.end]),
+        q=np.zeros(controls),
+        policy=np.zeros((slots + 1, controls)),
+        labels=np.zeros((slots + 1, 2), np.int64),
+        successor=np.zeros((0, controls, cells + 1), np.int64),
+        clock=clock,
+        window=window,
+        windows=windows,
+        replan_every=settings.replan_every,
+        has_envelope=states == 2 and settings.planner != "point-based",
+    )

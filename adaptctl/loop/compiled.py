@@ -1,0 +1,41 @@
+"""The compiled driver: the SimPy processes' step functions in their order, with no messages."""
+
+from typing import Any
+
+from adaptctl.arrays import Floats
+from adaptctl.control.controller import Controller
+from adaptctl.control.steps import ControllerState, decide, observe, receive, replan
+from adaptctl.estimation.contract import HIDDEN, estimator_step
+from adaptctl.jit import kernel
+from adaptctl.loop.parts import Parts
+from adaptctl.loop.plant import STATE, STEP, PlantState, plant_step
+
+
+@kernel
+def drive(
+    plant: PlantState,
+    estimator: Any,
+    controller: ControllerState,
+    draws: Floats,
+    reveals_states: bool,
+    stop: int,
+) -> bool:
+    """Run up to step `stop`. False means that the controller needs the general planner first."""
+    while plant.clock[STEP] < stop:
+        if not replan(controller):
+            return False
+        control = decide(controller, draws[plant.clock[STEP] & (draws.size - 1)])
+        before = plant.clock[STATE] if reveals_states else HIDDEN
+        output = plant_step(plant, control)
+        after = plant.clock[STATE] if reveals_states else HIDDEN
+        if estimator_step(estimator, control, output, before, after):
+            receive(controller, estimator.estimate)
+        observe(controller, control, output)
+    return True
+
+
+def advance_compiled(parts: Parts, draws: Floats, stop: int) -> None:
+    plant, estimator, controller = parts.plant.state, parts.estimator.state, parts.controller
+    assert isinstance(controller, Controller)
+    while not drive(plant, estimator, controller.state, draws, parts.reveals_states, stop):
+        controller.plan_in_general()

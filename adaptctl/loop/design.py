@@ -1,0 +1,119 @@
+"""Everything that defines a closed loop, already checked. A Scenario is one."""
+
+from copy import copy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from adaptctl.arrays import Floats
+from adaptctl.control.controller import Controller
+from adaptctl.control.rules import Automaton, Rule, belief_costs, memoryless, rule_automaton
+from adaptctl.control.settings import ControllerSettings
+from adaptctl.errors import InputError
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.loop.settings import SIMPY_STEPS, RunSettings, TimingSettings
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model
+
+
+@dataclass(frozen=True)
+class PlantChange:
+    """From step `at`, the plant moves linearly to `model` over `over` steps."""
+
+    at: int
+    over: int
+    model: Model
+
+
+class Design:
+    model: Model  # the true one
+    costs: Costs | None
+    guess: Model  # the true model where there is no guess
+    has_guess: bool
+    missing: float
+    initial_is: str
+    changes: tuple[PlantChange, ...]
+    thresholds: Floats
+    controller: ControllerSettings
+    estimator: EstimatorSettings
+    run: RunSettings
+    timing: TimingSettings
+    rules: dict[str, Rule]
+    components: dict[str, tuple[str, dict[str, Any]]]  # by role: module:Class, and its options
+    code_folder: Path | None
+
+    def why_simpy(self) -> str:
+        """What the compiled driver could not do here, if anything."""
+        if self.components:
+            return f"your own {next(iter(self.components))}"
+        if not self.timing.instant:
+            return "timing"
+        return "a log of messages" if self.timing.log_messages else ""
+
+    def engine(self, preferred: str | None = None) -> str:
+        """The driver to use. `preferred` replaces the choice that "auto" makes by length."""
+        if self.run.engine != "auto":
+            return self.run.engine
+        if self.why_simpy():
+            return "simpy"
+        return preferred or ("simpy" if self.run.steps <= SIMPY_STEPS else "compiled")
+
+    def informed(self) -> Self:
+        """The same loop, with the Gibbs controller given the true model and never cooled."""
+        other = copy(self)
+        other.controller = self.controller.model_copy(
+            update={"method": "informed", "cooling": None}
+        )
+        other.components = {
+            role: named for role, named in self.components.items() if role == "plant"
+        }
+        return other
+
+    def departures(self) -> list[str]:
+        """The ways in which this loop is not the one that the joint chain describes."""
+        timing = self.timing
+        found = {
+            "Outputs are delayed or lost on their way.": not timing.output.perfect,
+            "Controls are delayed or lost on their way.": not timing.control.perfect,
+            "The plant holds its control while a plan is made.": (
+                timing.planner_steps and timing.while_planning == "hold"
+            ),
+            "Some outputs are missing.": self.missing,
+            "The plant changes during the run.": self.changes,
+            "The plant is your own, and need not follow the model.": "plant" in self.components,
+            "The controller is your own.": "controller" in self.components,
+        }
+        return [sentence for sentence, holds in found.items() if holds]
+
+    def automaton(self) -> Automaton | None:
+        """The controller's table, if it is one that needs no model."""
+        settings, controls = self.controller, self.model.controls
+        if settings.method == "random" or len(controls) == 1:
+            return memoryless(np.full(len(controls), 1 / len(controls)), self.model)
+        if settings.method == "fixed":
+            return memoryless(
+                np.array([float(u == settings.control) for u in controls]), self.model
+            )
+        if settings.method == "rule" and self.rules[str(settings.rule)].belief is None:
+            return rule_automaton(self.rules[str(settings.rule)], self.model)
+        return None
+
+    def new_controller(self, model: Model, any_estimate: bool = False) -> Controller:
+        """The scenario's controller, planning on `model` until it receives an estimate."""
+        automaton = self.automaton()
+        if automaton is not None:
+            return Controller.following(automaton, model)
+        costs, settings = self.costs, self.controller
+        if settings.method == "rule":
+            costs = belief_costs(self.rules[str(settings.rule)], model)
+            settings = ControllerSettings(
+                horizon=1, window=settings.window, temperature=0, thresholds=settings.thresholds
+            )
+        if costs is None:
+            raise InputError(
+                f"cost.step: is missing. Give each control a cost, as step.{model.controls[0]} "
+                'under [cost]; or set controller.method = "random"'
+            )
+        return Controller(model, costs, settings, any_estimate=any_estimate)

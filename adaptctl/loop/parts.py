@@ -1,0 +1,84 @@
+"""The three parts of a loop, as a driver sees them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from adaptctl.control.controller import Controller
+from adaptctl.errors import InputError
+from adaptctl.estimation.contract import IMPOSSIBLE, update
+from adaptctl.estimation.methods import new_estimator
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.jit import bind
+from adaptctl.loop.design import Design
+from adaptctl.loop.own import OwnController, OwnEstimator, OwnPlant, build_component
+from adaptctl.loop.plant import SimulatedPlant
+from adaptctl.model.model import Model, Parameters
+from adaptctl.state import restore, snapshot
+
+
+class BuiltInEstimator:
+    def __init__(self, settings: EstimatorSettings, guess: Model) -> None:
+        self.state = new_estimator(settings, guess)
+        self.estimate: Parameters = self.state.estimate
+
+    @cached_property
+    def update(self) -> Callable[[int, float, int, int], bool]:
+        return bind(update, (self.state,), 0, 0.0, 0, 0)
+
+    @property
+    def impossible_outputs(self) -> int:
+        return int(self.state.tally[IMPOSSIBLE])
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return snapshot(self.state, "estimator")
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        restore(self.state, saved, "estimator")
+
+
+@dataclass(frozen=True)
+class Parts:
+    plant: SimulatedPlant | OwnPlant
+    estimator: BuiltInEstimator | OwnEstimator
+    controller: Controller | OwnController
+    reveals_states: bool  # to `ls`, which counts them by definition
+
+
+def own_objects(design: Design, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's objects by role: those given, and new ones of the classes that `design` names."""
+    named = {role: named for role, named in design.components.items() if role not in given}
+    built = {role: build_component(role, *named[role], design.code_folder) for role in named}
+    return built | dict(given)
+
+
+def new_learner(
+    design: Design, own: Mapping[str, Any]
+) -> tuple[BuiltInEstimator | OwnEstimator, Controller | OwnController]:
+    """The estimator and the controller. They start from the guess; only "informed" does not."""
+    informed = design.controller.method == "informed"
+    start = design.model if informed else design.guess
+    estimator: BuiltInEstimator | OwnEstimator
+    if informed:
+        estimator = BuiltInEstimator(EstimatorSettings(method="none"), start)
+    elif "estimator" in own:
+        if not design.has_guess:
+            raise InputError("estimator: your own needs a first guess; give guess or blur")
+        estimator = OwnEstimator(own["estimator"], start)
+    else:
+        estimator = BuiltInEstimator(design.estimator, start)
+    if "controller" in own:
+        return estimator, OwnController(own["controller"], start, design.costs, design.run)
+    any_estimate = bool(design.changes) if informed else "estimator" in own
+    return estimator, design.new_controller(start, any_estimate)
+
+
+def new_parts(design: Design, own: Mapping[str, Any]) -> Parts:
+    reveals_states = design.estimator.method == "ls" and "estimator" not in own
+    plant = (
+        OwnPlant(own["plant"], design, reveals_states) if "plant" in own else SimulatedPlant(design)
+    )
+    return Parts(plant, *new_learner(design, own), reveals_states)

@@ -1,0 +1,172 @@
+"""The simulated plant: the only part of the loop that holds the true model and state."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Int32s, Ints
+from adaptctl.jit import bind, inner, kernel
+from adaptctl.loop.design import Design
+from adaptctl.loop.noise import Role, stream
+from adaptctl.model.costs import Costs, step_cost
+from adaptctl.model.emission import CATEGORICAL, GAUSSIAN
+from adaptctl.model.model import Parameters
+from adaptctl.model.sampling import sample_index, sample_output
+from adaptctl.state import restore, snapshot
+
+MAX_RING = 1 << 15
+STEP, STATE, CHANGE = range(3)  # entries of `clock`; CHANGE is the first one not yet complete
+MOVE, SHOW, NORMAL, HIDE = range(4)  # rows of `draws`
+UNKNOWN = -1  # the state of a user's plant that does not tell
+
+
+class Trace(NamedTuple):
+    """Step k went from `state` under `control`, gave `output` and cost `cost`."""
+
+    state: Int32s
+    control: Int32s
+    output: Floats  # an index, a reading, or NaN if missing
+    cost: Floats
+    total: Floats  # of the costs up to and including this step's
+
+
+class PlantState(NamedTuple):
+    truth: Parameters  # at the present step
+    transitions: Floats  # (changes + 1, P, N, N): at first, and after each change
+    emissions: Floats
+    changes: Ints  # (changes, 2): when each starts, and the steps that it takes
+    cost_row: Int32s
+    cost_table: Floats
+    clock: Ints
+    uses: Ints  # (P,) how often each control was applied
+    recent: Trace  # rings, in which step k has place k modulo their length (a power of two)
+    draws: Floats  # (4, ring)
+    missing: float
+    first_move: int  # 1 where `initial` is the law of the state behind the first output
+
+
+@inner
+def plant_step(plant: PlantState, control: int) -> float:
+    """Apply a control, and give the output."""
+    clock, truth, draws = plant.clock, plant.truth, plant.draws
+    place = clock[STEP] & (draws.shape[1] - 1)
+    before = after = clock[STATE]
+    if clock[STEP] >= plant.first_move:
+        after = sample_index(truth.transition[control, before], draws[MOVE, place])
+    output = sample_output(truth, control, after, draws[SHOW, place], draws[NORMAL, place])
+    column = int(output) if truth.family == CATEGORICAL else 0
+    cost = step_cost(plant.cost_row, plant.cost_table, control, before, after, column)
+    if draws[HIDE, place] < plant.missing:
+        output = math.nan
+    record(plant, control, output, cost, after)
+    apply_changes(plant)
+    return output
+
+
+@inner
+def record(plant: PlantState, control: int, output: float, cost: float, after: int) -> None:
+    clock, recent = plant.clock, plant.recent
+    mask = recent.cost.size - 1
+    place = clock[STEP] & mask
+    recent.state[place], recent.control[place] = clock[STATE], control
+    recent.output[place], recent.cost[place] = output, cost
+    recent.total[place] = recent.total[(place - 1) & mask] + cost
+    plant.uses[control] += 1
+    clock[STEP] += 1
+    clock[STATE] = after
+
+
+@inner
+def apply_changes(plant: PlantState) -> None:
+    """Bring `truth` to the present step."""
+    clock, changes = plant.clock, plant.changes
+    while clock[CHANGE] < changes.shape[0] and clock[STEP] >= changes[clock[CHANGE], 0]:
+        c = clock[CHANGE]
+        elapsed, over = clock[STEP] - changes[c, 0], changes[c, 1]
+        share = 1.0 if elapsed >= over else elapsed / over
+        _blend(plant.transitions[c], plant.transitions[c + 1], share, plant.truth.transition)
+        _blend(plant.emissions[c], plant.emissions[c + 1], share, plant.truth.emission)
+        if share < 1.0:
+            return
+        clock[CHANGE] += 1
+
+
+@inner
+def _blend(old: Floats, new: Floats, share: float, out: Floats) -> None:
+    for entry in range(out.size):
+        out.flat[entry] = (1.0 - share) * old.flat[entry] + share * new.flat[entry]
+
+
+_plant_step = kernel(plant_step)
+
+
+class SimulatedPlant:
+    def __init__(self, design: Design) -> None:
+        self.state = new_plant_state(design)
+        self._seed, self._initial = design.run.seed, design.model.initial
+
+    def seek(self, replicate: int) -> None:
+        """Place the random streams at the present step; at step 0, draw the first state."""
+        state, step = self.state, int(self.state.clock[STEP])
+        roles = {SHOW: Role.EMISSION}
+        roles |= {NORMAL: Role.NORMAL} if state.truth.family == GAUSSIAN else {}
+        roles |= {HIDE: Role.MISSING} if state.missing else {}
+        self._streams = {
+            row: stream(self._seed, replicate, role, step) for row, role in roles.items()
+        }
+        self._streams[MOVE] = stream(self._seed, replicate, Role.TRANSITION, step + (step > 0))
+        if step == 0:
+            state.clock[STATE] = sample_index(self._initial, self._streams[MOVE].random())
+
+    def draw(self, places: slice) -> None:
+        """Draw for the next steps, which have these places in the ring."""
+        for row, generator in self._streams.items():
+            draws = generator.random(out=self.state.draws[row, places])
+            if row == NORMAL:
+                from scipy.special import ndtri
+
+                ndtri(np.maximum(draws, 2.0**-54), out=draws)
+
+    @cached_property
+    def step(self) -> Callable[[int], float]:
+        return bind(_plant_step, (self.state,), 0)
+
+    def _changing(self) -> tuple[Any, ...]:
+        state = self.state
+        return state.clock, state.uses, state.recent, state.truth if state.changes.size else ()
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return snapshot(self._changing(), "plant")
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        restore(self._changing(), saved, "plant")
+
+
+def new_plant_state(design: Design) -> PlantState:
+    model = design.model
+    stages = [model.parameters, *(change.model.parameters for change in design.changes)]
+    transitions = np.stack([stage.transition for stage in stages])
+    emissions = np.stack(np.broadcast_arrays(*(stage.emission for stage in stages))).copy(order="C")
+    truth = model.parameters._replace(transition=transitions[0], emission=emissions[0]).copy()
+    costs = design.costs or Costs.of(np.zeros(model.transition.shape[:2]))
+    ring = min(MAX_RING, 1 << design.run.steps.bit_length())
+    integers, reals = np.zeros((2, ring), np.int32), np.zeros((3, ring))
+    state = PlantState(
+        truth,
+        transitions,
+        emissions,
+        np.array([(change.at, change.over) for change in design.changes], np.int64).reshape(-1, 2),
+        costs.row,
+        costs.table,
+        clock=np.zeros(3, np.int64),
+        uses=np.zeros(len(model.controls), np.int64),
+        recent=Trace(integers[0], integers[1], reals[0], reals[1], reals[2]),
+        draws=np.zeros((4, ring)),
+        missing=design.missing,
+        first_move=int(design.initial_is == "behind-first-output"),
+    )
+    apply_changes(state)
+    return state

@@ -1,0 +1,142 @@
+"""The SimPy driver: plant, estimator and controller as processes that exchange messages.
+
+A process keeps nothing in its generator from one step to the next, so a run can be saved.
+"""
+
+from collections import deque
+from collections.abc import Generator
+from functools import partial
+from typing import Any
+
+import simpy
+
+from adaptctl.arrays import Floats
+from adaptctl.estimation.contract import HIDDEN
+from adaptctl.loop.design import Design
+from adaptctl.loop.links import TICKS, InOrder, Link, Newest, Tick
+from adaptctl.loop.messages import Control, Estimate, Output, decode, encode
+from adaptctl.loop.noise import Role, stream
+from adaptctl.loop.parts import Parts
+from adaptctl.loop.plant import STATE, STEP
+
+Process = Generator[simpy.Event, None, None]
+
+
+class SimpyDriver:
+    def __init__(self, design: Design, parts: Parts, draws: Floats, replicate: int) -> None:
+        self._parts, self._draws, self._timing = parts, draws, design.timing
+        timing, step = design.timing, int(parts.plant.state.clock[STEP])
+        self._env = env = simpy.Environment(step * TICKS)
+        patience = timing.output.jitter if timing.patience is None else timing.patience
+        self._outputs = InOrder(timing.output.delay + patience)
+        self._estimates, self._controls = Newest(), Newest()
+        wiring: dict[str, tuple[Tick, InOrder | Newest, Role]] = {
+            "output": (Tick.OUTPUTS_ARRIVE, self._outputs, Role.OUTPUT_LINK),
+            "estimate": (Tick.ESTIMATES_ARRIVE, self._estimates, Role.ESTIMATE_LINK),
+            "control": (Tick.CONTROLS_ARRIVE, self._controls, Role.CONTROL_LINK),
+        }
+        self.links = {}
+        for name, (tick, end, role) in wiring.items():
+            noise = partial(stream, design.run.seed, replicate, role, 2 * step)
+            self.links[name] = Link(
+                env, getattr(timing, name), tick, end, noise, timing.log_messages
+            )
+
+        first = timing.first_control
+        self._held = 0 if first is None else design.model.controls.index(first)
+        self._unconfirmed: deque[int] = deque()  # controls whose outputs have not been handed on
+        self._estimator_free_at = 0
+        self._planning: Estimate | None = None  # what a slow planner is working on
+        self._plan_ready_at = 0
+        for process in (self._controller, self._plant, self._estimator):
+            env.process(process(step))
+
+    def advance(self, stop: int) -> None:
+        for link in self.links.values():
+            link.draw(range(int(self._env.now) // TICKS, stop))
+        self._env.run(until=stop * TICKS)
+
+    def _plant(self, step: int) -> Process:
+        plant, controls, send = self._parts.plant, self._controls, self.links["output"].send
+        clock, reveals = plant.state.clock, self._parts.reveals_states
+        unreliable = not self._timing.output.perfect
+        before = after = HIDDEN
+        earlier: tuple[int, ...] = ()
+        yield self._env.timeout(int(Tick.PLANT))
+        while True:
+            if controls.unread is not None:
+                self._held, controls.unread = controls.unread.control, None
+            if reveals:
+                before = int(clock[STATE])
+            output = plant.step(self._held)
+            if reveals:
+                after = int(clock[STATE])
+            if unreliable:
+                while len(self._unconfirmed) > step - self._outputs.expected:
+                    self._unconfirmed.popleft()
+                earlier = tuple(self._unconfirmed)
+                self._unconfirmed.append(self._held)
+            send(Output(step, self._held, output, before, after, earlier))
+            step += 1
+            yield self._env.timeout(TICKS)
+
+    def _estimator(self, step: int) -> Process:
+        estimator, inbox = self._parts.estimator, self._outputs.for_estimator
+        timing, send = self._timing, self.links["estimate"].send
+        read_at_once = timing.instant
+        yield self._env.timeout(int(Tick.ESTIMATOR))
+        while True:
+            if inbox and step >= self._estimator_free_at:
+                changed = False
+                while inbox:
+                    _, control, output, before, after, _ = inbox.popleft()
+                    changed |= estimator.update(control, output, before, after)
+                self._estimator_free_at = step + timing.estimator_steps
+                if changed:
+                    estimate = estimator.estimate if read_at_once else estimator.estimate.copy()
+                    send(Estimate(step, estimate), timing.estimator_steps)
+            step += 1
+            yield self._env.timeout(TICKS)
+
+    def _controller(self, step: int) -> Process:
+        controller, inbox = self._parts.controller, self._outputs.for_controller
+        send, draws, mask = self.links["control"].send, self._draws.data, self._draws.size - 1
+        holds = self._timing.while_planning == "hold"
+        yield self._env.timeout(int(Tick.CONTROLLER))
+        while True:
+            while inbox:
+                message = inbox.popleft()
+                controller.observe(message.control, message.output)
+            busy = (self._estimates.unread or self._planning) and self._work_on_plan(step)
+            if not (busy and holds):
+                send(Control(step, controller.decide(draws[step & mask])))
+            step += 1
+            yield self._env.timeout(TICKS)
+
+    def _work_on_plan(self, step: int) -> bool:
+        """Hand the controller an estimate once its plan's time has passed; say if still busy."""
+        if self._planning is None:
+            self._planning, self._estimates.unread = self._estimates.unread, None
+            self._plan_ready_at = step + self._timing.planner_steps
+        assert self._planning is not None
+        if step < self._plan_ready_at:
+            return True
+        self._parts.controller.receive(self._planning.parameters)
+        self._planning = None
+        return False
+
+    def snapshot(self) -> dict[str, Any]:
+        return {
+            "links": {name: link.snapshot() for name, link in self.links.items()},
+            "plant": [self._held, list(self._unconfirmed)],
+            "estimator": self._estimator_free_at,
+            "planner": [self._plan_ready_at, self._planning and encode(self._planning)],
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        for name, link in self.links.items():
+            link.restore(saved["links"][name])
+        self._held, self._unconfirmed = saved["plant"][0], deque(saved["plant"][1])
+        self._estimator_free_at = saved["estimator"]
+        self._plan_ready_at, planning = saved["planner"]
+        self._planning = planning and decode(planning)

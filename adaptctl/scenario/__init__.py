@@ -1,0 +1,1 @@
+"""The scenario: a model, its costs and every setting, checked once."""

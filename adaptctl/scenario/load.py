@@ -1,0 +1,67 @@
+"""From what the user names, a file or a bundled scenario, to a checked Scenario."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from adaptctl.errors import InputError, located, suggest
+from adaptctl.scenario.bundled import bundled
+from adaptctl.scenario.matrices import Table
+from adaptctl.scenario.scenario import Scenario
+from adaptctl.scenario.schema import FORMAT_VERSION
+from adaptctl.scenario.source import Source
+
+MAX_BYTES = 100_000_000
+
+
+def load(source: str | Path | Scenario, settings: Mapping[str, Any] | None = None) -> Scenario:
+    """Read a .toml file, a .POMDP file, a result folder's scenario or a bundled scenario.
+
+    `settings` override dotted keys, such as {"controller.gamma": 5}. Loading runs no users' code.
+    """
+    if isinstance(source, Scenario):
+        return source.with_settings(settings or {})
+    path = find(source)
+    origin = Source(path.stem, path.parent.resolve(), is_toml=path.suffix.lower() != ".pomdp")
+    if not origin.is_toml:
+        origin = origin.with_file(path.name, shown=path)
+    with located(source):
+        document = _read_toml(path) if origin.is_toml else {"model": {"file": path.name}}
+        return Scenario.from_document(document, origin, settings)
+
+
+def find(source: str | Path) -> Path:
+    if not isinstance(source, str | Path):
+        raise InputError(f"a scenario is a path, a name or a Scenario, not {type(source).__name__}")
+    path, known = Path(source), bundled()
+    if path.is_file():
+        return path
+    # A run saved with `--out NAME` must not stand in for the bundled scenario NAME.
+    if isinstance(source, str) and source in known:
+        return known[source]
+    if (path / "scenario.toml").is_file():
+        return path / "scenario.toml"
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"{source}: there is no such file")
+    raise InputError(f"{source}: is no file and no bundled scenario. {suggest(str(source), known)}")
+
+
+def _read_toml(path: Path) -> Table:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"is larger than the limit of {MAX_BYTES:,} bytes")
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "" if path.suffix.lower() == ".toml" else ". A POMDP file's name ends in .POMDP"
+        raise InputError(f"is not valid TOML: {error}{hint}") from None
+    if document.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"format_version: is {document['format_version']}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade adaptctl"
+        )
+    return document

@@ -1,0 +1,182 @@
+"""Between a scenario's tables of numbers and Model and Costs objects."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from adaptctl.errors import InputError, suggest
+from adaptctl.model import checks
+from adaptctl.model.costs import Costs
+from adaptctl.model.emission import (
+    LEVEL,
+    PLAIN_NOISE,
+    VARIANCE,
+    Categorical,
+    Emission,
+    Gaussian,
+    Poisson,
+)
+from adaptctl.model.model import Model
+
+Table = dict[str, Any]
+ONLY_CONTROL = "none"
+FAMILY_KEYS = {
+    "categorical": ("emission", "outputs"),
+    "gaussian": ("levels", "variances", "noise"),
+    "poisson": ("rates",),
+}
+
+
+def model_table(model: Model) -> Table:
+    """The `[model]` table of a model, with arrays for its matrices."""
+    table: Table = {"states": list(model.states), "controls": list(model.controls)}
+    if model.outputs:
+        table["outputs"] = list(model.outputs)
+    table["initial"] = model.initial
+    table["transition"] = dict(zip(model.controls, model.transition, strict=True))
+    rows = model.parameters.emission
+    if model.family == "categorical":
+        table["emission"] = (
+            rows[0] if len(rows) == 1 else dict(zip(model.controls, rows, strict=True))
+        )
+    elif model.family == "poisson":
+        table["rates"] = rows[0, :, LEVEL]
+    else:
+        table["levels"] = rows[0, :, LEVEL]
+        table["variances"] = rows[0, 0, VARIANCE] if model.shared_variance else rows[0, :, VARIANCE]
+        if not np.array_equal(model.parameters.noise, PLAIN_NOISE):
+            table["noise"] = model.parameters.noise
+    return table
+
+
+def read_model(given: Table, base: Model | None = None) -> Model:
+    """The model of a table. What the table leaves out comes from `base`."""
+    table = dict(given)
+    if base is not None:
+        if not given:
+            return base
+        table = model_table(base) | given
+        for key in ("transition", "emission"):
+            if isinstance(given.get(key), Mapping) and (key == "transition" or base.outputs):
+                matrices = dict(zip(base.controls, getattr(base, key), strict=True))
+                table[key] = matrices | dict(given[key])
+    if "transition" not in table:
+        raise InputError("transition: is missing; give it, or a .POMDP file as `file`")
+    transition = table["transition"]
+    controls = table.get("controls")
+    if controls is None:
+        controls = list(transition) if isinstance(transition, Mapping) else [ONLY_CONTROL]
+    controls = checks.names(controls, len(controls), "controls")
+    if not isinstance(transition, Mapping):
+        if len(controls) > 1:
+            raise InputError(
+                f"transition: give one matrix for each control, as transition.{controls[0]}"
+            )
+        transition = {controls[0]: transition}
+    matrices = _by_control(transition, controls, "transition")
+    count = len(table.get("states", np.atleast_1d(matrices[0])))
+    states = checks.names(table.get("states"), count, "states")
+    checked = [
+        checks.stochastic(matrix, f"transition.{name}", states, states)
+        for name, matrix in zip(controls, matrices, strict=True)
+    ]
+    emission = _emission(table, states, controls)
+    return Model(checked, emission, table.get("initial"), states=states, controls=controls)
+
+
+def _by_control(table: Mapping[str, Any], controls: Sequence[str], place: str) -> list[Any]:
+    for name in table:
+        if name not in controls:
+            raise InputError(f"{place}.{name}: is not a control. {suggest(name, controls)}")
+    for name in controls:
+        if name not in table:
+            raise InputError(f"{place}.{name}: is missing")
+    return [checks.numbers(table[name], f"{place}.{name}") for name in controls]
+
+
+def _emission(table: Table, states: Sequence[str], controls: Sequence[str]) -> Emission:
+    families = [family for family, keys in FAMILY_KEYS.items() if table.keys() & set(keys)]
+    if len(families) != 1 or FAMILY_KEYS[families[0]][0] not in table:
+        found = [key for family in families for key in FAMILY_KEYS[family] if key in table]
+        raise InputError(
+            "emission: give one family of outputs: `emission` (categorical), `levels` (Gaussian) "
+            f"or `rates` (Poisson){'; found ' + ', '.join(found) if found else ''}"
+        )
+    if "rates" in table:
+        return Poisson(table["rates"])
+    if "levels" in table:
+        if "variances" not in table:
+            raise InputError("variances: is missing; give one number, or one for each state")
+        return Gaussian(table["levels"], table["variances"], table.get("noise", PLAIN_NOISE))
+    emission, outputs = table["emission"], table.get("outputs")
+    if not isinstance(emission, Mapping):
+        return Categorical(emission, outputs)
+    matrices = _by_control(emission, controls, "emission")
+    count = np.atleast_2d(matrices[0]).shape[1] if outputs is None else len(outputs)
+    outputs = checks.names(outputs, count, "outputs")
+    places = [f"emission.{name}" for name in controls]
+    checked = [
+        checks.stochastic(b, at, states, outputs) for b, at in zip(matrices, places, strict=True)
+    ]
+    return Categorical(checked, outputs)
+
+
+def step_table(costs: Costs, model: Model) -> Table:
+    """`cost.step`, with only the axes that each control's cost depends on."""
+    table = {}
+    for name, rows in zip(model.controls, costs.row, strict=True):
+        step = costs.table[rows]
+        if np.ptp(step, axis=2).any():
+            table[name] = np.broadcast_to(step, (len(step), len(step), step.shape[2]))
+        else:
+            table[name] = step[:, :, 0] if np.ptp(step, axis=1).any() else step[:, 0, 0]
+    return table
+
+
+def read_costs(table: Table, model: Model, base: Costs | None = None) -> Costs | None:
+    """The costs of a table, or None if there are none. What it leaves out comes from `base`."""
+    costs = base
+    if "step" in table:
+        given = table["step"]
+        if not isinstance(given, Mapping):
+            if len(model.controls) > 1:
+                raise InputError(f"step: give costs for each control, as step.{model.controls[0]}")
+            given = {model.controls[0]: given}
+        inherited = {} if base is None else step_table(base, model)
+        steps = _by_control(inherited | dict(given), model.controls, "step")
+        costs = Costs.of(_stacked(steps, model))
+        if base is not None:
+            costs = replace(base, row=costs.row, table=costs.table)
+    if costs is None:
+        if table:
+            raise InputError(f"step: is missing; give step.{model.controls[0]} and so on")
+        return None
+    _check_fit(costs, model)
+    changes = {key: table[key] for key in ("discount", "rewards") if key in table}
+    if "final" in table:
+        changes["final"] = checks.numbers(table["final"], "final", (len(model.states),))
+    return replace(costs, **changes) if changes else costs
+
+
+def _stacked(steps: list[Any], model: Model) -> Any:
+    n = len(model.states)
+    shapes = [(n,), (n, n)] + [(n, n, len(model.outputs))] * bool(model.outputs)
+    for name, step in zip(model.controls, steps, strict=True):
+        if step.ndim and step.shape not in shapes:
+            wanted = ", or ".join(map(checks.shape_words, shapes))
+            raise InputError(
+                f"step.{name}: should be {wanted}, not {checks.shape_words(step.shape)}"
+            )
+    shape = shapes[max(1, *(step.ndim for step in steps)) - 1]
+    padded = [np.expand_dims(step, tuple(range(step.ndim, len(shape)))) for step in steps]
+    return [np.broadcast_to(step, shape) for step in padded]
+
+
+def _check_fit(costs: Costs, model: Model) -> None:
+    controls, states = len(model.controls), len(model.states)
+    shape = (*costs.row.shape, costs.table.shape[1])
+    allowed = ((controls,), (states,), (1, states), (1, len(model.outputs)))
+    if not all(size in sizes for size, sizes in zip(shape, allowed, strict=True)):
+        raise InputError(f"step: costs of shape {checks.shape_words(shape)} do not fit {model!r}")

@@ -1,0 +1,213 @@
+"""A scenario: the plant, its costs, the first guess and every setting, all checked together."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from adaptctl.control.rules import check_rule
+from adaptctl.control.settings import ControllerSettings
+from adaptctl.errors import InputError, within
+from adaptctl.estimation.methods import resolve
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.loop.design import Design, PlantChange
+from adaptctl.model.cells import midway_thresholds
+from adaptctl.model.checks import index_of
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model
+from adaptctl.scenario import schema
+from adaptctl.scenario.guess import read_guess
+from adaptctl.scenario.matrices import Table, model_table, read_costs, read_model, step_table
+from adaptctl.scenario.overrides import overridden
+from adaptctl.scenario.source import Source
+from adaptctl.scenario.writing import scenario_files
+from adaptctl.settings import Settings
+
+_NOT_OF_THE_MODEL = {"file", "initial_is", "missing", "uncertainty"}
+
+
+class Scenario(Design):
+    """Anything a scenario file can say. Each keyword is the file's table of that name, as a dict.
+
+    Without a stated horizon and window, a scenario built here gets 10 and 8.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        costs: Costs | None = None,
+        *,
+        guess: Model | None = None,
+        missing: float = 0.0,
+        **tables: Any,
+    ) -> None:
+        if not isinstance(model, Model) or not isinstance(costs, Costs | None):
+            raise InputError("a scenario needs an adaptctl.Model, and costs from adaptctl.Costs.of")
+        document = {
+            "model": {"missing": missing},
+            **{k: v for k, v in tables.items() if v is not None},
+        }
+        if guess is not None:
+            matrices = {
+                k: v for k, v in model_table(guess).items() if k in schema.Matrices.model_fields
+            }
+            for key in ("transition", "emission"):
+                if isinstance(matrices.get(key), dict) and len(guess.controls) == len(
+                    model.controls
+                ):
+                    if set(guess.controls) != set(model.controls):  # unnamed: match by position
+                        matrices[key] = dict(
+                            zip(model.controls, matrices[key].values(), strict=True)
+                        )
+            document["estimator"] = {**document.get("estimator", {}), "guess": matrices}
+        self._read(document, Source(model=model, costs=costs))
+
+    @classmethod
+    def from_document(
+        cls, document: Table, source: Source, settings: Mapping[str, Any] | None = None
+    ) -> Self:
+        """From a scenario file's tables, with dotted keys that override them."""
+        scenario = cls.__new__(cls)
+        if settings:
+            document = overridden(document, settings, lambda draft: _implied(draft, source))
+        scenario._read(document, source)
+        return scenario
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """A copy with dotted keys overridden, such as {"controller.gamma": 5}."""
+        return self.from_document(self._document, self._source, settings) if settings else self
+
+    def _read(self, document: Table, source: Source) -> None:
+        file = schema.ScenarioFile.read(document)
+        source = source.with_file(file.model.file)
+        self._document, self._source, self._file = document, source, file
+        self.title = file.title or source.name
+        self.model, self.costs = _plant(file, source)
+        self.missing, self.uncertainty = file.model.missing, file.model.uncertainty
+        self.initial_is = file.model.initial_is
+        self.changes = _changes(file.changes, self.model)
+        self.run, self.timing, self.rules = file.run, file.timing, file.rules
+        self.study, self.compare = file.study, file.compare
+        self.code_folder = source.folder
+        self.components = {}
+        for role in ("plant", "estimator", "controller"):
+            keys: schema.ComponentKeys = getattr(file, role)
+            if keys.component is not None:
+                self.components[role] = (keys.component, keys.options)
+            elif keys.options:
+                raise InputError(f"{role}.options: needs {role}.component")
+
+        self._read_estimator(file.estimator)
+        self._read_controller(file.controller)
+        for name, rule in self.rules.items():
+            check_rule(name, rule, self.model)
+        if self.timing.first_control is not None:
+            index_of(self.timing.first_control, self.model.controls, "timing.first_control")
+        if self.run.engine == "compiled" and self.why_simpy():
+            raise InputError(f'run.engine: {self.why_simpy()} needs "simpy" or "auto"')
+
+    def _read_estimator(self, table: schema.EstimatorTable) -> None:
+        values = _stated(table, EstimatorSettings)
+        self.has_guess = table.guess is not None or table.blur is not None
+        if self.has_guess:
+            self.guess = read_guess(_stated(table.guess or schema.Matrices()), table, self.model)
+        elif table.component is None and (values.get("method") == "none" or not values):
+            self.guess, values = self.model, values | {"method": "none"}
+        else:
+            raise InputError(
+                "estimator: learning needs a first guess. Give estimator.guess, or estimator.blur "
+                "= 0.5 for the true model mixed with the uniform one"
+            )
+        if table.component is not None:
+            values = {"method": "none"}
+        self.estimator = resolve(EstimatorSettings.read(values, "estimator"), self.guess)
+
+    def _read_controller(self, table: schema.ControllerTable) -> None:
+        values = _stated(table, ControllerSettings)
+        for method, key in (("fixed", "control"), ("rule", "rule")):
+            if key in values:
+                values.setdefault("method", method)
+            elif values.get("method") == method:
+                raise InputError(f'controller.{key}: is missing; method "{method}" needs it')
+        if table.control is not None:
+            index_of(table.control, self.model.controls, "controller.control")
+        if table.rule is not None:
+            index_of(table.rule, list(self.rules), "controller.rule")
+
+        chooses = len(self.model.controls) > 1 and self.costs is not None
+        plans = values.get("method", "gibbs") in ("gibbs", "informed") and table.component is None
+        unstated = [key for key in ("horizon", "window") if key not in values]
+        if not chooses:
+            values = {"horizon": 1, "window": 1} | values
+        elif plans and unstated and self._source.is_toml:
+            raise InputError(
+                f"controller.{unstated[0]}: is missing. State both the horizon (steps planned "
+                "ahead) and the window (pairs remembered): short ones can ruin a controller"
+            )
+        if self.model.outputs and table.thresholds is not None:
+            raise InputError("controller.thresholds: apply only to Gaussian and Poisson outputs")
+        given = table.thresholds
+        self.thresholds = midway_thresholds(self.guess) if given is None else np.array(given, float)
+        if not self.model.outputs:
+            values["thresholds"] = tuple(self.thresholds.tolist())
+        values["temperature"] = table.temperature_for(self.costs.span if self.costs else 0.0)
+        self.controller = ControllerSettings.read(values, "controller")
+
+    def files(self) -> dict[str, str | bytes]:
+        """scenario.toml with every default written out, and any .POMDP file that it refers to."""
+        return scenario_files(self, self._file, self._source)
+
+    def to_toml(self) -> str:
+        """The resolved scenario as one self-contained file."""
+        return str(scenario_files(self, self._file, Source())["scenario.toml"])
+
+    def __repr__(self) -> str:
+        return f"<Scenario {self.title!r}: {repr(self.model)[8:-1]}>"
+
+
+def _stated(table: Settings, keys_of: type[Settings] | None = None) -> Table:
+    """What the user wrote in a table, or only the keys that belong to a base class."""
+    keys = (keys_of or type(table)).model_fields
+    stated = {key: getattr(table, key) for key in keys if key in table.model_fields_set}
+    return {key: value for key, value in stated.items() if value is not None}
+
+
+def _plant(file: schema.ScenarioFile, source: Source) -> tuple[Model, Costs | None]:
+    matrices = {k: v for k, v in _stated(file.model).items() if k not in _NOT_OF_THE_MODEL}
+    with within("model"):
+        model = read_model(matrices, source.model)
+    with within("cost"):
+        return model, read_costs(_stated(file.cost), model, source.costs)
+
+
+def _changes(tables: Sequence[schema.Change], model: Model) -> tuple[PlantChange, ...]:
+    changes: list[PlantChange] = []
+    for number, table in enumerate(tables):
+        with within(f"changes[{number}]"):
+            settled = changes[-1].at + changes[-1].over if changes else 0
+            if table.at < settled:
+                raise InputError(
+                    f"at: should be {settled} or later, when the change before it ends"
+                )
+            matrices = _stated(table, schema.Matrices)
+            if not matrices:
+                raise InputError("transition: is missing; a change needs at least one new matrix")
+            model = read_model(matrices, model)
+        changes.append(PlantChange(table.at, table.over, model))
+    return tuple(changes)
+
+
+def _implied(document: Table, source: Source) -> tuple[Model, Table]:
+    """A document's model, and every array that it states or inherits."""
+    file = schema.ScenarioFile.read(document)
+    model, costs = _plant(file, source.with_file(file.model.file))
+    tables: Table = {"model": model_table(model)}
+    tables["changes"] = [model_table(change.model) for change in _changes(file.changes, model)]
+    if costs is not None:
+        tables["cost"] = {"step": step_table(costs, model), "final": costs.final}
+    if file.estimator.guess is not None or file.estimator.blur is not None:
+        guess = read_guess(
+            _stated(file.estimator.guess or schema.Matrices()), file.estimator, model
+        )
+        tables["estimator"] = {"guess": model_table(guess)}
+    return model, tables

@@ -1,0 +1,102 @@
+"""The tables and keys of a scenario file."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, WithJsonSchema
+
+from adaptctl.control.rules import Rule
+from adaptctl.control.settings import ControllerSettings
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.loop.settings import RunSettings, TimingSettings
+from adaptctl.settings import Finite, Integer, Probability, Settings
+
+FORMAT_VERSION = 1
+
+# Arrays are checked by the model, which can name their rows.
+Array = Annotated[Any, WithJsonSchema({"type": ["array", "number"]})]
+ByControl = Annotated[Any, WithJsonSchema({"type": ["array", "object"]})]
+NameList = Annotated[list[str | int], Field(min_length=1)]
+
+
+class Matrices(Settings):
+    """The numbers of a model: the plant's, a first guess's, or the plant's after a change."""
+
+    transition: ByControl = Field(
+        None, description="`transition.CONTROL` is a matrix with a row for each present state."
+    )
+    emission: ByControl = Field(
+        None, description="One matrix with a row for each state, or `emission.CONTROL` for each."
+    )
+    levels: Array = Field(None, description="Gaussian outputs: the mean in each state.")
+    variances: Array = Field(None, description="Gaussian outputs: one shared variance, or a list.")
+    rates: Array = Field(None, description="Poisson outputs: the mean count in each state.")
+
+
+class ModelTable(Matrices):
+    file: str | None = Field(None, description="A .POMDP file, in place of matrices and costs.")
+    states: NameList | None = Field(None, description="Names; by default 0, 1, ...")
+    controls: NameList | None = Field(None, description="Names; by default those of `transition`.")
+    outputs: NameList | None = Field(None, description="Names of categorical outputs.")
+    initial: Array = Field(None, description="The law of the first state. By default uniform.")
+    initial_is: Literal["before-first-control", "behind-first-output"] = Field(
+        "before-first-control", description="Which state `initial` is the law of."
+    )
+    noise: Array = Field(
+        None, description="Gaussian-mixture noise: a [weight, mean, variance] row per component."
+    )
+    missing: Probability = Field(0.0, description="The probability that an output is missing.")
+    uncertainty: dict[str, Any] = Field({}, description="How sure a fit is; `fit` writes this.")
+
+
+class CostTable(Settings):
+    step: ByControl = Field(
+        None,
+        description="`step.CONTROL` is a cost for each state; or a matrix by state and next "
+        "state; or an array by state, next state and output.",
+    )
+    final: Array = Field(None, description="The cost of each state at the horizon. By default 0.")
+    discount: Probability | None = Field(None, description="By default 1, or the .POMDP file's.")
+    rewards: bool | None = Field(
+        None, description="Have `solve` report values as rewards: the negatives of these costs."
+    )
+
+
+class ComponentKeys(Settings):
+    component: str | None = Field(
+        None,
+        pattern=r"^[\w.]+:[\w.]+$",
+        description="Your own class as module:Class. Running the scenario runs that code.",
+    )
+    options: dict[str, Any] = Field({}, description="Keyword arguments for `component`.")
+
+
+class ControllerTable(ComponentKeys, ControllerSettings):
+    pass
+
+
+class EstimatorTable(ComponentKeys, EstimatorSettings):
+    guess: Matrices | None = Field(None, description="The first guess.")
+    blur: Annotated[Finite, Field(ge=0, le=1)] | None = Field(
+        None, description="Guess the true model mixed with this share of the uniform one."
+    )
+
+
+class Change(Matrices):
+    at: Integer = Field(ge=0, description="The step at which the plant starts to change.")
+    over: Integer = Field(0, ge=0, description="Steps of linear drift; 0 is a sudden fault.")
+
+
+class ScenarioFile(Settings):
+    format_version: Literal[1] = Field(1, description="The version of this file format.")
+    title: str = Field("", description="Heads every summary.")
+    model: ModelTable = Field(ModelTable(), description="The plant.")
+    cost: CostTable = Field(CostTable(), description="What each step costs.")
+    controller: ControllerTable = Field(ControllerTable(), description="How controls are chosen.")
+    estimator: EstimatorTable = Field(EstimatorTable(), description="How the model is learned.")
+    run: RunSettings = Field(RunSettings(), description="How long to run, and what to keep.")
+    timing: TimingSettings = Field(TimingSettings(), description="Delays, losses and slow parts.")
+    changes: list[Change] = Field([], description="Faults and drifts of the plant, in order.")
+    plant: ComponentKeys = Field(ComponentKeys(), description="Your own plant.")
+    rules: dict[str, Rule] = Field({}, description="Rules of thumb, by name.")
+    study: dict[str, Any] = Field({}, description="What `study` varies.")
+    compare: dict[str, Any] = Field({}, description="Settings of `compare`.")

@@ -1,0 +1,92 @@
+"""A resolved scenario as TOML that loads back to the same scenario."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import tomli_w
+
+from adaptctl.errors import InputError
+from adaptctl.scenario.matrices import Table, model_table, step_table
+from adaptctl.scenario.schema import FORMAT_VERSION, Matrices, ScenarioFile
+from adaptctl.scenario.source import Source
+
+if TYPE_CHECKING:
+    from adaptctl.scenario.scenario import Scenario
+
+MODEL_FILE = "model.POMDP"
+
+
+def scenario_files(
+    scenario: "Scenario", file: ScenarioFile, source: Source
+) -> dict[str, str | bytes]:
+    stated = file.model_dump(exclude_unset=True, exclude_none=True)
+    document: Table = {"format_version": FORMAT_VERSION, "title": scenario.title}
+    files: dict[str, str | bytes] = {}
+    if source.file is not None:
+        files[MODEL_FILE] = source.content
+        document |= {"model": stated["model"] | {"file": MODEL_FILE}, "cost": stated.get("cost")}
+    else:
+        extras = file.model.model_dump(
+            include={"initial_is", "missing", "uncertainty"}, exclude_defaults=True
+        )
+        document["model"] = model_table(scenario.model) | extras
+        if (costs := scenario.costs) is not None:
+            step = step_table(costs, scenario.model)
+            document["cost"] = {"step": step, "final": costs.final, "discount": costs.discount}
+            document["cost"] |= {"rewards": True} if costs.rewards else {}
+
+    document["controller"] = stated.get("controller", {}) | scenario.controller.model_dump()
+    # An estimator's unstated settings follow from its method, and some do not apply to it.
+    document["estimator"] = stated.get("estimator", {}) | {"method": scenario.estimator.method}
+    if file.estimator.guess is not None:
+        guess = model_table(scenario.guess)
+        document["estimator"]["guess"] = {key: guess.get(key) for key in Matrices.model_fields}
+    document["run"] = scenario.run.model_dump()
+    for name in ("timing", "plant", "rules", "changes", "study", "compare"):
+        document[name] = stated.get(name)
+    return {"scenario.toml": to_toml(document)} | files
+
+
+def to_toml(document: Table) -> str:
+    """Top-level tables get a header, deeper ones dotted keys, and a matrix one line a row."""
+    plain = {key: value for key, value in document.items() if isinstance(value, str | int)}
+    lines = list(_assignments(plain))
+    for name, value in document.items():
+        if isinstance(value, Mapping) and value:
+            lines += ["", f"[{name}]", *_assignments(value)]
+        elif isinstance(value, list):
+            for table in value:
+                lines += ["", f"[[{name}]]", *_assignments(table)]
+    return "\n".join(lines) + "\n"
+
+
+def _assignments(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, Mapping) and value:
+            yield from _assignments(value, f"{prefix}{_key(key)}.")
+        elif value is not None:
+            yield f"{prefix}{_key(key)} = {_value(value)}"
+
+
+def _key(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(_assignments(value)) + "}"
+    if isinstance(value, list | tuple):
+        items = [_value(item) for item in value]
+        if value and isinstance(value[0], list | tuple) and sum(map(len, items)) > 60:
+            return "[\n" + "".join(f"    {item},\n" for item in items) + "]"
+        return f"[{', '.join(items)}]"
+    if isinstance(value, float):
+        return repr(value)
+    try:
+        return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
+    except TypeError:
+        raise InputError(f"a scenario file cannot hold {value!r:.60}; use plain values") from None
