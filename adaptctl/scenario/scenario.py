@@ -48,17 +48,7 @@ class Scenario(Design):
             **{k: v for k, v in tables.items() if v is not None},
         }
         if guess is not None:
-            matrices = {
-                k: v for k, v in model_table(guess).items() if k in schema.Matrices.model_fields
-            }
-            for key in ("transition", "emission"):
-                if isinstance(matrices.get(key), dict) and len(guess.controls) == len(
-                    model.controls
-                ):
-                    if set(guess.controls) != set(model.controls):  # unnamed: match by position
-                        matrices[key] = dict(
-                            zip(model.controls, matrices[key].values(), strict=True)
-                        )
+            matrices = _guess_table(guess, model)
             document["estimator"] = {**document.get("estimator", {}), "guess": matrices}
         self._read(document, Source(model=model, costs=costs))
 
@@ -170,6 +160,16 @@ def _stated(table: Settings, keys_of: type[Settings] | None = None) -> Table:
     keys = (keys_of or type(table)).model_fields
     stated = {key: getattr(table, key) for key in keys if key in table.model_fields_set}
     return {key: value for key, value in stated.items() if value is not None}
+
+
+def _guess_table(guess: Model, model: Model) -> Table:
+    """A guess's matrices. Unless it has the model's names for its controls, their order counts."""
+    table = {k: v for k, v in model_table(guess).items() if k in schema.Matrices.model_fields}
+    if len(guess.controls) == len(model.controls) and set(guess.controls) != set(model.controls):
+        for key, matrices in table.items():
+            if isinstance(matrices, dict):
+                table[key] = dict(zip(model.controls, matrices.values(), strict=True))
+    return table
 
 
 def _plant(file: schema.ScenarioFile, source: Source) -> tuple[Model, Costs | None]:
