@@ -18,6 +18,7 @@ from adaptctl.errors import InputError
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
+LONG_TABLES = ("trace", "messages")  # they grow with a run, so they are read only on request
 LIBRARIES = ("numpy", "scipy", "numba", "networkx", "simpy")
 
 Table = dict[str, np.ndarray]  # columns of equal length; text columns have dtype object
@@ -95,17 +96,21 @@ def read_table(path: Path) -> Table:
 
 def check_unused(folder: Path) -> None:
     """Call before long work too, so that a taken folder is refused at once."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+    if folder.exists() and (not folder.is_dir() or any(file.name != f".{MANIFEST}.part" for file in folder.iterdir())):
         raise InputError(f"{folder}: already exists. Choose a new folder, or remove this one first")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be created: {error.strerror}") from None
 
 
 def start_folder(folder: Path, kind: str) -> None:
     """Claim a new or empty folder."""
     check_unused(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be created: {error.strerror}") from None
+    make_folder(folder)
     versions = {"adaptctl": __version__, "python": platform.python_version()}
     versions |= {library: version(library) for library in LIBRARIES}
     manifest = {"format_version": FORMAT_VERSION, "kind": kind, "versions": versions}
@@ -149,9 +154,8 @@ def read_record(folder: Path, kind: str | None = None) -> Record:
     manifest = read_manifest(folder, kind)
     if not (folder / "summary.json").is_file():
         raise InputError(f"{folder}: this {manifest.get('kind')} is unfinished; resume it first")
-    tables = {
-        path.stem: read_table(path) for path in sorted(folder.glob("*.parquet")) if path.is_file()
-    }
+    paths = [path for path in sorted(folder.glob("*.parquet")) if path.stem not in LONG_TABLES]
+    tables = {path.stem: read_table(path) for path in paths}
     return Record(str(manifest.get("kind")), read_json(folder / "summary.json"), tables)
 
 

@@ -13,6 +13,7 @@ from adaptctl.estimation.contract import HIDDEN
 from adaptctl.loop.messages import Message, Output, decode, encode
 from adaptctl.loop.settings import LinkSettings
 
+LINKS = ("output", "estimate", "control")
 FATES = ("delivered", "lost", "late")
 DELIVERED, LOST, LATE = range(3)
 
@@ -104,12 +105,11 @@ class Link:
         arrival: Tick,
         end: Newest | InOrder,
         noise: Callable[[], np.random.Generator],
-        logged: bool,
+        log: Callable[[int, int, int], None] | None,
     ) -> None:
         self.end = end
         self.counts = [0] * len(FATES)
-        self.log: list[tuple[int, int, int]] = []  # step sent, step of its fate, and the fate
-        self._env, self._settings, self._arrival, self._logged = env, settings, arrival, logged
+        self._env, self._settings, self._arrival, self._log = env, settings, arrival, log
         self._noise = None if settings.perfect else noise()
         self._down: bool | None = None
         self._delays: dict[int, int] = {}  # by step; a step of an outage has none
@@ -158,8 +158,8 @@ class Link:
 
     def _note(self, sent: int, now: int, fate: int) -> None:
         self.counts[fate] += 1
-        if self._logged:
-            self.log.append((sent, now, fate))
+        if self._log is not None:
+            self._log(sent, now, fate)
 
     def snapshot(self) -> list[Any]:
         flying = [[due, encode(message)] for due, message in self._in_flight.values()]

@@ -13,7 +13,7 @@ import simpy
 from adaptctl.arrays import Floats
 from adaptctl.estimation.contract import HIDDEN
 from adaptctl.loop.design import Design
-from adaptctl.loop.links import TICKS, InOrder, Link, Newest, Tick
+from adaptctl.loop.links import LINKS, TICKS, InOrder, Link, Newest, Tick
 from adaptctl.loop.messages import Control, Estimate, Output, decode, encode
 from adaptctl.loop.noise import Role, stream
 from adaptctl.loop.parts import Parts
@@ -30,17 +30,17 @@ class SimpyDriver:
         patience = timing.output.jitter if timing.patience is None else timing.patience
         self._outputs = InOrder(timing.output.delay + patience)
         self._estimates, self._controls = Newest(), Newest()
-        wiring: dict[str, tuple[Tick, InOrder | Newest, Role]] = {
-            "output": (Tick.OUTPUTS_ARRIVE, self._outputs, Role.OUTPUT_LINK),
-            "estimate": (Tick.ESTIMATES_ARRIVE, self._estimates, Role.ESTIMATE_LINK),
-            "control": (Tick.CONTROLS_ARRIVE, self._controls, Role.CONTROL_LINK),
-        }
+        wiring: list[tuple[Tick, InOrder | Newest, Role]] = [
+            (Tick.OUTPUTS_ARRIVE, self._outputs, Role.OUTPUT_LINK),
+            (Tick.ESTIMATES_ARRIVE, self._estimates, Role.ESTIMATE_LINK),
+            (Tick.CONTROLS_ARRIVE, self._controls, Role.CONTROL_LINK),
+        ]
+        self.log: list[tuple[int, ...]] = []  # link, step sent, step of its fate, and the fate
         self.links = {}
-        for name, (tick, end, role) in wiring.items():
+        for number, (name, (tick, end, role)) in enumerate(zip(LINKS, wiring, strict=True)):
             noise = partial(stream, design.run.seed, replicate, role, 2 * step)
-            self.links[name] = Link(
-                env, getattr(timing, name), tick, end, noise, timing.log_messages
-            )
+            log = partial(self._note, number) if timing.log_messages else None
+            self.links[name] = Link(env, getattr(timing, name), tick, end, noise, log)
 
         first = timing.first_control
         self._held = 0 if first is None else design.model.controls.index(first)
@@ -50,6 +50,9 @@ class SimpyDriver:
         self._plan_ready_at = 0
         for process in (self._controller, self._plant, self._estimator):
             env.process(process(step))
+
+    def _note(self, *row: int) -> None:
+        self.log.append(row)
 
     def advance(self, stop: int) -> None:
         for link in self.links.values():

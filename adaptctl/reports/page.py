@@ -7,8 +7,7 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from adaptctl import __version__
-from adaptctl.errors import InputError
-from adaptctl.formats.record import Record, write_file
+from adaptctl.formats.record import Record, make_folder, write_file
 from adaptctl.reports.findings import findings_of, plots_of
 
 
@@ -28,10 +27,7 @@ def write_report(folder: Path, record: Record, pdf: bool = False) -> Path:
     """Write report.html, and each figure into figures/ as SVG (and PDF, if asked)."""
     figures = []
     for name, plot in plots_of(record).items():
-        try:
-            (folder / "figures").mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: cannot be written to: {error.strerror}") from None
+        make_folder(folder / "figures")
         drawing = plot.render("svg")
         write_file(folder / "figures" / f"{name}.svg", drawing)
         if pdf:

@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,11 @@ def load(source: str | Path | Scenario, settings: Mapping[str, Any] | None = Non
     with located(source):
         document = _read_toml(path) if origin.is_toml else {"model": {"file": path.name}}
         return Scenario.from_document(document, origin, settings)
+
+
+def naming(source: str | Path | Scenario) -> AbstractContextManager[None]:
+    """Put the scenario's file, where there is one, in front of an InputError raised inside."""
+    return nullcontext() if isinstance(source, Scenario) else located(source)
 
 
 def find(source: str | Path) -> Path:

@@ -1,0 +1,128 @@
+"""Takes a run from its first step to its last, with its log, its trace and its checkpoints."""
+
+import math
+import time
+from collections.abc import Mapping
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numba.core.event import TimingListener, install_listener
+
+from adaptctl.errors import InputError
+from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
+from adaptctl.formats.spool import MAX_ROWS_IN_MEMORY, Spool
+from adaptctl.jit import source_stamp
+from adaptctl.loop.curve import CostCurve
+from adaptctl.loop.links import FATES, LINKS
+from adaptctl.loop.logbook import Logbook
+from adaptctl.loop.plant import Trace
+from adaptctl.loop.simulation import Simulation
+from adaptctl.progress import Progress
+from adaptctl.scenario.scenario import Scenario
+
+TRACE_ROWS = 1_000_000
+STRIDE_SECONDS = 0.1  # between looks at the clock, for progress and checkpoints
+
+
+class Runner:
+    """With a `workshop` folder, long tables stream to it and checkpoints are kept in it."""
+
+    def __init__(self, scenario: Scenario, own: Mapping[str, Any], workshop: Path | None) -> None:
+        self.scenario, self._workshop = scenario, workshop
+        run, model = scenario.run, scenario.model
+        self.trace_every = run.trace_every or math.ceil(run.steps / TRACE_ROWS)
+        rows = max(run.steps // self.trace_every, 3 * run.steps * scenario.timing.log_messages)
+        if workshop is None and rows > MAX_ROWS_IN_MEMORY:
+            raise InputError(
+                f"run: a table of {rows:,} rows passes the limit of {MAX_ROWS_IN_MEMORY:,} in "
+                "memory. Give the run a folder (--out), to which it streams, or keep less"
+            )
+        # Each loop's parts need the user's plant as it was before any run.
+        twin = {"plant": deepcopy(own["plant"])} if run.baseline and "plant" in own else {}
+        self.main = Simulation(scenario, own)
+        self.loops = {"main": self.main}
+        if run.baseline:
+            self.loops["informed"] = Simulation(scenario.informed(), twin)
+        self.curves = {name: CostCurve(run.steps) for name in self.loops}
+        self.logbook = Logbook(self.main)
+        self.seconds = self.logging_seconds = 0.0
+
+        labels = {"state": model.states, "control": model.controls}
+        labels |= {"output": model.outputs} if model.outputs else {}
+        self.spools = {"trace": Spool("trace", labels, workshop)}
+        if scenario.timing.log_messages:
+            self.spools["messages"] = Spool("messages", {"link": LINKS, "fate": FATES}, workshop)
+
+    def finish(self, progress: Progress) -> None:
+        run, main = self.scenario.run, self.main
+        stride, saved_at = 1, time.monotonic()
+        while main.step < run.steps:
+            first, began = main.step, time.monotonic()
+            stop = min(first + stride, self.logbook.next_step)
+            self.seconds += _seconds_at_work(main.advance, stop, self._keep)
+            if "informed" in self.loops:
+                self.loops["informed"].advance(stop, self.curves["informed"])
+            pace = (stop - first) / max(time.monotonic() - began, 1e-6)
+            stride = max(1, min(4 * stride, int(pace * STRIDE_SECONDS)))
+            if stop == self.logbook.next_step:
+                self.logging_seconds += _seconds_at_work(self.logbook.write_row)
+            if stop > 100 or stop == run.steps:  # the first steps go on compiling
+                progress("Running", stop, run.steps)
+            if stop < run.steps and time.monotonic() - saved_at >= run.checkpoint_seconds:
+                self._save_checkpoint()
+                saved_at = time.monotonic()
+
+    def _keep(self, first: int, block: Trace) -> None:
+        self.curves["main"](first, block)
+        every = self.trace_every
+        kept = slice(-first % every, None, every)
+        columns = {name: getattr(block, name)[kept].copy() for name in Trace._fields[:-1]}
+        steps = np.arange(first + kept.start, first + block.cost.size, every)
+        self.spools["trace"].add({"step": steps} | columns)
+        if "messages" in self.spools and self.main.processes is not None:
+            rows = np.array(self.main.processes.log, np.int64).reshape(-1, 4)
+            self.main.processes.log.clear()
+            self.spools["messages"].add(dict(zip(("link", "sent", "resolved", "fate"), rows.T, strict=True)))
+
+    def _save_checkpoint(self) -> None:
+        if self._workshop is None or not all(loop.can_be_saved for loop in self.loops.values()):
+            return
+        arrays = {}
+        for name, loop in self.loops.items():
+            saved = loop.snapshot() | {"totals": self.curves[name].totals}
+            arrays |= {f"{name}/{key}": array for key, array in saved.items()}
+        for spool in self.spools.values():
+            spool.flush()
+        header = {
+            "code": source_stamp("loop"),
+            "seconds": [self.seconds, self.logging_seconds],
+            "parts": {name: spool.parts for name, spool in self.spools.items()},
+            "log": self.logbook.rows,
+        }
+        write_checkpoint(self._workshop / "state.npz", header, arrays)
+
+    def resume(self) -> None:
+        """From the last checkpoint. Without one that this code wrote, the run starts again."""
+        if self._workshop is None or not (self._workshop / "state.npz").is_file():
+            return
+        header, arrays = read_checkpoint(self._workshop / "state.npz")
+        if header.get("code") != source_stamp("loop"):
+            return
+        for name, loop in self.loops.items():
+            saved = {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{name}/")}
+            loop.restore(saved)
+            self.curves[name].totals = saved["totals"]
+        for name, spool in self.spools.items():
+            spool.parts = header["parts"][name]
+        self.seconds, self.logging_seconds = header["seconds"]
+        self.logbook.rows = header["log"]
+
+
+def _seconds_at_work(work: Any, *arguments: Any) -> float:
+    """The time that a call takes, less what it spends compiling or loading kernels."""
+    compiling, began = TimingListener(), time.perf_counter()
+    with install_listener("numba:compiler_lock", compiling):
+        work(*arguments)
+    return time.perf_counter() - began - (compiling.duration if compiling.done else 0.0)

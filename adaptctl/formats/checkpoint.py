@@ -1,0 +1,35 @@
+"""Saved state: named arrays and a JSON header in one .npz file, which holds no pickles."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adaptctl.errors import InputError
+from adaptctl.formats.record import replacing
+
+FORMAT_VERSION = 1
+
+
+def write_checkpoint(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    text = json.dumps({"format_version": FORMAT_VERSION, **header})
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+
+def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    try:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = dict(json.loads(arrays.pop("header").tobytes()))
+    except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: cannot be read as saved state: {error}") from None
+    if header.get("format_version") != FORMAT_VERSION:
+        raise InputError(
+            f"{path}: has format version {header.get('format_version')}, and this release reads "
+            f"version {FORMAT_VERSION}. Upgrade adaptctl"
+        )
+    return header, arrays

@@ -1,0 +1,46 @@
+"""A run's total cost at chosen steps, from which averages and their errors follow."""
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.loop.plant import Trace
+
+EVEN_MARKS = 200
+BATCHES = 20  # in the second half of a run, for the standard error of its average
+
+
+def log_spaced(steps: int, per_decade: int = 5) -> Ints:
+    """Steps from 10 on, ending with the last."""
+    powers = np.arange(per_decade, per_decade * np.log10(steps / 1.2)) / per_decade
+    rounded = [float(f"{step:.2g}") for step in 10**powers]
+    return np.unique(np.array([*rounded, steps], np.int64))
+
+
+class CostCurve:
+    """A sink that keeps the running total at evenly spaced and at log-spaced steps."""
+
+    def __init__(self, steps: int) -> None:
+        self._even = np.unique(np.arange(EVEN_MARKS + 1) * steps // EVEN_MARKS)
+        self.marks = np.union1d(self._even, log_spaced(steps))
+        self.totals = np.zeros(self.marks.size)
+
+    def __call__(self, first: int, block: Trace) -> None:
+        low, high = np.searchsorted(self.marks, (first, first + block.total.size), side="right")
+        self.totals[low:high] = block.total[self.marks[low:high] - first - 1]
+
+    def average(self, start: float, end: float, less: "CostCurve | None" = None) -> float:
+        """Per step between two shares of the run, less that of another run."""
+        edges = (np.array([start, end]) * EVEN_MARKS).round().astype(np.int64)
+        edges = edges * self.marks[-1] // EVEN_MARKS
+        return float(self._averages(np.array([edges[0], max(edges[1], edges[0] + 1)]), less)[0])
+
+    def late_error(self, less: "CostCurve | None" = None) -> float:
+        """The standard error of the second half's average, by batch means."""
+        if self.marks[-1] < 10 * BATCHES:
+            return float("nan")
+        means = self._averages(self._even[EVEN_MARKS // 2 :: EVEN_MARKS // 2 // BATCHES], less)
+        return float(means.std(ddof=1) / np.sqrt(means.size))
+
+    def _averages(self, edges: Ints, less: "CostCurve | None") -> Floats:
+        totals = self.totals if less is None else self.totals - less.totals
+        return np.diff(totals[np.searchsorted(self.marks, edges)]) / np.diff(edges)
