@@ -14,7 +14,7 @@ from adaptctl.loop.noise import Role, stream
 from adaptctl.loop.parts import new_parts, own_objects
 from adaptctl.loop.plant import STEP, Trace
 from adaptctl.loop.processes import SimpyDriver
-from adaptctl.model.model import Model
+from adaptctl.model.model import Model, Parameters
 
 DRIFT_UPDATES = 100  # times that the informed controller is told the truth during one drift
 
@@ -92,10 +92,10 @@ class Simulation:
         model = self.design.model
         return model.with_parameters(self._plant.truth) if self.design.changes else model
 
-    def estimate(self) -> Model:
-        if self.design.controller.method == "informed":
-            return self.truth()
-        return self.design.guess.with_parameters(self.parts.estimator.estimate)
+    def estimated_parameters(self) -> Parameters:
+        """The present estimate. Later steps overwrite its arrays."""
+        informed = self.design.controller.method == "informed"
+        return self._plant.truth if informed else self.parts.estimator.estimate
 
     @property
     def can_be_saved(self) -> bool:

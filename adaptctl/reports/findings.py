@@ -61,3 +61,9 @@ def plots_of(record: "Record") -> "dict[str, Plot]":
 
     with paper_style():
         return _module(record.kind, "_figures").figures(record)
+
+
+def some_of(items: list[str], most: int = 6) -> str:
+    """A list for a sentence, cut short if it is long."""
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more

@@ -1,0 +1,135 @@
+"""The run's log: the estimate and the joint chain's diagnostics, at log-spaced steps."""
+
+import math
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.chain.snapshot import Snapshot, snapshot, snapshot_seconds
+from adaptctl.control.controller import Controller
+from adaptctl.estimation.assessment import parameter_rmse
+from adaptctl.estimation.layout import flatten
+from adaptctl.loop.curve import log_spaced
+from adaptctl.loop.plant import MAX_RING
+from adaptctl.loop.simulation import Simulation
+from adaptctl.model.cells import discretised
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model
+
+MAX_LOGGED_ENTRIES = 1000  # a larger estimate is kept only at the end
+# What to skip follows from these rough costs and not from a clock, so that runs repeat.
+STEP_SECONDS = {"simpy": 7e-6, "compiled": 1e-7}
+LOGGING_SHARE, LEAST_ALLOWANCE = 0.15, 0.01
+NO_TIME = "all figures: they are worked out at fewer steps, to keep logging short"
+
+
+class Logbook:
+    def __init__(self, loop: Simulation) -> None:
+        self._loop, self._design = loop, loop.design
+        self._steps: list[int] = log_spaced(loop.design.run.steps).tolist()
+        self.rows: list[dict[str, Any]] = []
+
+    @property
+    def next_step(self) -> int:
+        return self._steps[len(self.rows)]
+
+    def write_row(self) -> None:
+        loop, truth = self._loop, self._loop.truth()
+        last = self.rows[-1] if self.rows else {"step": 0, "average_cost": 0.0}
+        since = loop.total_cost - last["average_cost"] * last["step"]
+        estimate = loop.estimated_parameters()
+        figures = asdict(self._chain_figures(truth))
+        entries = estimate.transition.size + estimate.emission.size
+        self.rows.append(
+            {
+                "step": loop.step,
+                "average_cost": loop.total_cost / loop.step,
+                "recent_cost": since / (loop.step - last["step"]),
+                "predicted_cost": figures.pop("average_cost"),
+                "parameter_rmse": parameter_rmse(estimate, truth),
+                "temperature": getattr(loop.parts.controller, "temperature", None),
+                **figures,
+                "estimate": flatten(estimate).tolist() if entries <= MAX_LOGGED_ENTRIES else [],
+                "truth": _like(truth, estimate) if entries <= MAX_LOGGED_ENTRIES else [],
+            }
+        )
+
+    def _chain_figures(self, truth: Model) -> Snapshot:
+        design, controller = self._design, self._loop.parts.controller
+        if design.run.diagnostics == "off":
+            return _nothing("run.diagnostics is off")
+        if self._loop.own.keys() - {"estimator"} or not isinstance(controller, Controller):
+            return _nothing("the joint chain does not describe your own plant or controller")
+        table, temperature = controller.policy_table, controller.temperature
+        if controller.state.successor.size:
+            law = controller.state.policy
+            if len(law) > 1:
+                return _nothing("a rule has a memory of its own; `compare` evaluates it exactly")
+            # A policy without memory is a policy of window 1 that ignores its window.
+            pairs = law.size * (controller.state.successor.shape[2] - 1)
+            table, temperature = (lambda: np.repeat(law, pairs, axis=0)), float(law.min())
+
+        seen = discretised(truth, controller.state.thresholds) if design.changes else self._seen
+        costs = design.costs or Costs.of(np.zeros(truth.transition.shape[:2]))
+        seconds = self._seconds_now(controller)
+        window = controller.settings.window
+        visits = self._visits(controller) if seconds > 0 else None
+        found = snapshot(seen, costs, window, temperature, table, visits, seconds)
+        if seconds == 0 and self._seconds_now(controller, last=True) > 0:
+            reason = found.reason if found.primitive is not None else NO_TIME.partition(": ")[2]
+            return Snapshot(found.primitive, found.ergodic, reason, skipped=NO_TIME)
+        return found
+
+    @cached_property
+    def _seen(self) -> Model:
+        controller = self._loop.parts.controller
+        assert isinstance(controller, Controller)
+        return discretised(self._design.model, controller.state.thresholds)
+
+    def _seconds_now(self, controller: Controller, last: bool = False) -> float:
+        """This row's share of the time for logging. The last row is served first."""
+        run = self._design.run
+        if run.diagnostics == "full":
+            return math.inf
+        allowance = max(LEAST_ALLOWANCE, LOGGING_SHARE * run.steps * STEP_SECONDS[self._loop.engine])
+        window, problem = controller.settings.window, controller.state.problem
+        tabling = controller.state.windows * (1e-7 + 3e-9 * problem.source.size)
+        choices = [snapshot_seconds(self._seen, window, figures) + tabling for figures in (True, False)]
+        cost = choices[0] if choices[0] <= allowance or controller.temperature else choices[1]
+        affordable = min(int(allowance / cost), len(self._steps))
+        if not affordable:
+            return 0.0
+        from_the_end = 0 if last else len(self._steps) - 1 - len(self.rows)
+        served = from_the_end * affordable % len(self._steps) < affordable
+        return allowance / affordable - tabling if served else 0.0
+
+    def _visits(self, controller: Controller) -> Ints | None:
+        """Joint states of the latest half of the run so far, as window code * N + state."""
+        loop, window = self._loop, controller.state.window
+        recent = loop.recent(min(loop.step // 2, MAX_RING) + window)
+        if len(recent.state) <= window or np.isnan(recent.output).any():
+            return None
+        if self._design.model.outputs:
+            cells = recent.output.astype(np.int64)
+        else:
+            cells = np.searchsorted(controller.state.thresholds, recent.output)
+        pairs = recent.control * len(self._seen.outputs) + cells
+        codes = np.zeros(len(pairs) - window, np.int64)
+        for age in range(window):
+            codes = codes * len(self._seen.controls) * len(self._seen.outputs) + pairs[age : age - window]
+        return codes * len(self._seen.states) + recent.state[window:]
+
+
+def _nothing(reason: str) -> Snapshot:
+    return Snapshot(reason=reason, skipped=f"all figures: {reason}")
+
+
+def _like(truth: Model, estimate: Any) -> list[float]:
+    """The truth's entries in the estimate's layout; one shared table stands for their mean."""
+    emission: Floats = truth.emission
+    if len(estimate.emission) == 1:
+        emission = truth.parameters.emission.mean(axis=0)
+    return [*truth.transition.ravel().tolist(), *emission.ravel().tolist()]

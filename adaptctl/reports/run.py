@@ -1,0 +1,171 @@
+"""A run in words: did it learn, what did it cost, is the loop ergodic, what was approximate."""
+
+from typing import Any
+
+from adaptctl.reports.findings import Findings, Section, number, some_of
+
+Summary = dict[str, Any]
+MAX_MATRIX_ROWS, MAX_MATRIX_COLUMNS = 16, 4
+
+
+def findings(summary: Summary) -> Findings:
+    verdict = [*_learning(summary), *_cost(summary), _ergodicity(summary), *_approximate(summary)]
+    sections = [Section("Findings", verdict), *_estimate(summary), _chain(summary)]
+    if summary["messages"]:
+        rows = [[link, *map(number, fates.values())] for link, fates in summary["messages"].items()]
+        sections.append(Section("Messages", [], ["link", "delivered", "lost", "late"], rows))
+    return Findings(summary["title"], [*sections, _settings(summary)])
+
+
+def _learning(summary: Summary) -> list[str]:
+    first, last = summary["first_rmse"], summary["parameter_rmse"]
+    if summary["estimator"] == "none":
+        if summary["given_truth"]:
+            return ["Nothing was learned: the controller was given the true model."]
+        return [f"Nothing was learned: the first guess was kept, with an error of {number(last, 2)}."]
+    if summary["changes"]:
+        sentences = [f"The plant changed; at the end the model's error is {number(last, 2)}."]
+    else:
+        verdict = "It learned" if last < first / 2 else "It learned in part"
+        verdict = verdict if last < 0.9 * first else "It did not improve on the first guess"
+        sentences = [
+            f"{verdict}: the model's error (root mean square) went from {number(first, 2)} to "
+            f"{number(last, 2)} in {summary['steps']:,} steps."
+        ]
+    if summary["labels_swapped"]:
+        states, order = summary["states"], summary["label_order"]
+        moved = [f"'{states[j]}' plays '{states[i]}'" for i, j in enumerate(order) if i != j]
+        sentences.append(
+            f"State labels have swapped: the estimate's {some_of(moved, 4)}. Relabelled, its error "
+            f"is {number(summary['aligned_rmse'], 2)}. Costs belong to labels, so control may suffer."
+        )
+    if summary["seldom_used"]:
+        uses = dict(zip(summary["controls"], summary["controller"]["uses"], strict=True))
+        named = some_of([f"'{name}' ({uses[name]:,} times)" for name in summary["seldom_used"]])
+        sentences.append(
+            f"Used too seldom to be learned: {named}. More steps, or a higher temperature, would help."
+        )
+    if summary["unidentified"]:
+        sentences.append(f"The data do not identify {some_of(summary['unidentified'], 4)}.")
+    return sentences
+
+
+def _with_error(mean: float, error: float | None) -> str:
+    return number(mean) if error is None else f"{number(mean)} ± {number(2 * error, 2)}"
+
+
+def _cost(summary: Summary) -> list[str]:
+    if not summary["has_costs"]:
+        return []
+    late = _with_error(summary["second_half_cost"], summary["second_half_error"])
+    sense = " A negative cost is a reward." * summary["costs_are_negated_rewards"]
+    sentences = [
+        f"It cost {number(summary['average_cost'])} a step overall, and {late} in the second half.{sense}"
+    ]
+    if baseline := summary["baseline"]:
+        excess = _with_error(baseline["second_half_excess"], baseline["second_half_error"])
+        sentences.append(
+            f"Given the true model, on the same random numbers, the controller cost "
+            f"{number(baseline['average_cost'])}. This run's excess over that is "
+            f"{number(baseline['excess'])} a step overall, and {excess} in the second half."
+        )
+    return sentences
+
+
+def _ergodicity(summary: Summary) -> str:
+    reason = summary["chain"]["reason"]
+    subject = "Without the departures below, the loop" if summary["departures"] else "The loop"
+    if summary["primitive"] is None:
+        return f"There is no verdict on ergodicity: {reason.rstrip('.')}."
+    if summary["primitive"]:
+        return f"{subject} is ergodic: its joint chain is primitive, so it forgets where it started."
+    if summary["ergodic"]:
+        return f"{subject} is ergodic, though its joint chain is not primitive."
+    return f"{subject} is not ergodic: its long run depends on where it starts, or it cycles."
+
+
+def _approximate(summary: Summary) -> list[str]:
+    sentences, controller = [], summary["controller"]
+    if not summary["exact"]:
+        sentences.append(
+            f"{controller['inexact_plans']:,} of {controller['plans']:,} plans were approximate "
+            f"(point-based), each proven within {number(summary['gap'])} of the best."
+        )
+    if summary["impossible_outputs"]:
+        count = summary["impossible_outputs"]
+        sentences.append(f"{count:,} outputs were impossible under the estimate, and were skipped.")
+    if summary["departures"]:
+        sentences.append("This run departs from the joint chain's assumptions. " + " ".join(summary["departures"]))
+    return sentences
+
+
+def _estimate(summary: Summary) -> list[Section]:
+    states, controls = summary["states"], summary["controls"]
+    estimate, truth, errors = summary["estimate"], summary["truth"], summary["standard_errors"]
+    shared = all(table == estimate["emission"][0] for table in estimate["emission"])
+    outputs = summary["outputs"] or (["level", "variance"] if summary["family"] == "gaussian" else ["rate"])
+    count = len(states) * (len(controls) + (1 if shared else len(controls)))
+    if summary["estimator"] == "none":
+        return []
+    if count > MAX_MATRIX_ROWS or max(len(states), len(outputs)) > MAX_MATRIX_COLUMNS:
+        return [Section("Estimate", ["It is too large to show here; see `estimate` in the JSON summary."])]
+    rows = []
+    for part in ("transition", "emission"):
+        for u, control in enumerate(controls[:1] if part == "emission" and shared else controls):
+            name = part if len(controls) == 1 or (part == "emission" and shared) else f"{part}.{control}"
+            for i, state in enumerate(states):
+                cells = [_row(table[part][u][i]) for table in (estimate, truth, errors) if table]
+                rows.append([name * (i == 0), state, *cells])
+    order = f"Columns are the next state ({', '.join(states)}), or the output ({', '.join(outputs)})."
+    columns = ["matrix", "state", "estimate", "truth"] + ["standard error"] * bool(errors)
+    return [Section("Estimate", [order], columns, rows)]
+
+
+def _row(values: list[float | None]) -> str:
+    return " ".join("  -  " if v is None else f"{v:.3f}" if abs(v) < 1e3 else f"{v:.4g}" for v in values)
+
+
+def _chain(summary: Summary) -> Section:
+    chain = summary["chain"]
+    figures = {
+        "predicted average cost": chain["predicted_cost"] if summary["has_costs"] else None,
+        "smallest transition probability": chain["smallest_probability"],
+        "second eigenvalue (smaller mixes faster)": chain["second_eigenvalue"],
+        "distance of recent visits from the invariant law": chain["visit_distance"],
+    }
+    sentences = []
+    if summary["primitive"] is False:
+        sentences.append(f"Not primitive: {chain['reason'].rstrip('.')}.")
+    if chain["skipped"]:
+        sentences.append(f"Skipped {chain['skipped']}.")
+    rows = [[name, number(value)] for name, value in figures.items() if value is not None]
+    return Section("Joint chain under the last plan", sentences, [], rows)
+
+
+def _settings(summary: Summary) -> Section:
+    controller, own = summary["controller"], summary["own"]
+    design = ", ".join(f"{key} {number(controller[key])}" for key in ("horizon", "gamma", "temperature", "window"))
+    described = {
+        "gibbs": design,
+        "informed": f"given the true model; {design}",
+        "fixed": f"always '{controller['control']}'",
+        "random": "random controls",
+        "rule": f"the rule '{controller['rule']}'",
+    }[controller["method"]]
+    if "cooled" in controller:
+        described += "; cooled from {} to {}".format(*map(number, controller["cooled"]))
+    if len(summary["controls"]) == 1:
+        described = "none: the model has one control"
+    shares = [f"{name} {uses / summary['steps']:.1%}" for name, uses in zip(summary["controls"], controller["uses"], strict=True)]
+    seed = f"seed {summary['seed']}" + f", replicate {summary['replicate']}" * bool(summary["replicate"])
+    rows = [
+        ["controller", own.get("controller", described)],
+        ["controls used", some_of(shares, 12)],
+        ["estimator", own.get("estimator", summary["estimator"])],
+        *([["plant", own["plant"]]] if "plant" in own else []),
+        ["run", f"{summary['steps']:,} steps, {seed}, {controller['plans']:,} plans"],
+        ["engine", f"{summary['engine']}, {summary['seconds']:.2f} s"],
+    ]
+    if summary["trace_every"] > 1:
+        rows.append(["trace", f"one step in {summary['trace_every']:,} is kept"])
+    return Section("Settings", [], [], rows)

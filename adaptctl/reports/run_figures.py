@@ -1,0 +1,111 @@
+"""The figures of a run."""
+
+from typing import Any
+
+import numpy as np
+
+from adaptctl.formats.record import Record, Table
+from adaptctl.reports.style import COLOURS, DASHES, MARKERS, Plot, log_axis, new_figure
+
+MAX_PARAMETERS = 8
+COST_STRETCHES = 40
+
+
+def figures(record: Record) -> dict[str, Plot]:
+    summary, log = record.summary, record.tables["diagnostics"]
+    learns = summary["estimator"] != "none"
+    plots = {"learning": _learning(summary, log)}
+    if summary["has_costs"]:
+        plots["cost"] = _cost(summary, record.tables["costs"])
+    if learns and "estimates" in record.tables:
+        plots["estimates"] = _estimates(summary, record.tables["estimates"])
+    if np.isfinite(log["second_eigenvalue"]).sum() > 1:
+        plots["chain"] = _chain(log)
+    return plots
+
+
+def _over_steps(axes: Any, label: str) -> None:
+    log_axis(axes, "x")
+    axes.set(xlabel="step", ylabel=label)
+
+
+def _known(axes: Any, log: Table, column: str, **style: Any) -> None:
+    known = np.isfinite(log[column])
+    if known.any():
+        axes.plot(log["step"][known], log[column][known], **style)
+
+
+def _mark_changes(axes: Any, summary: dict[str, Any]) -> None:
+    for number, change in enumerate(c for c in summary["changes"] if c["at"] < summary["steps"]):
+        end = min(change["at"] + change["over"], summary["steps"])
+        label = None if number else "plant changes"
+        axes.axvspan(max(change["at"], 1), max(end, 1), color="#bbbbbb", alpha=0.5, lw=2, label=label)
+
+
+def _learning(summary: dict[str, Any], log: Table) -> Plot:
+    figure, panels = new_figure(1, 1 + summary["has_costs"], height=2.9, squeeze=False)
+    error = panels[0, 0]
+    error.plot(log["step"], log["parameter_rmse"], marker="o")
+    _mark_changes(error, summary)
+    _over_steps(error, "error of the model (root mean square)")
+    if (log["parameter_rmse"] > 0).all():
+        log_axis(error, "y")
+    caption = "The error of the estimated model as the run goes on."
+    if summary["has_costs"]:
+        cost = panels[0, 1]
+        cost.plot(log["step"], log["average_cost"], marker="o", label="average so far")
+        _known(cost, log, "predicted_cost", marker="s", label="predicted for the plan")
+        _over_steps(cost, "cost a step")
+        cost.legend()
+        caption += " Beside it, the cost so far, and the long-run cost if learning stopped there."
+    return Plot(figure, caption)
+
+
+def _cost(summary: dict[str, Any], costs: Table) -> Plot:
+    figure, axes = new_figure(height=2.8)
+    edges = np.unique(np.arange(COST_STRETCHES + 1) * summary["steps"] // COST_STRETCHES)
+    places = np.searchsorted(costs["step"], edges)
+    labels = {"total": "this run", "informed_total": "given the true model"}
+    for colour, dash, column in zip(COLOURS, DASHES, labels, strict=False):
+        if column in costs:
+            means = np.diff(costs[column][places]) / np.diff(edges)
+            axes.stairs(means, edges, baseline=None, label=labels[column], color=colour, ls=dash, lw=1.4)
+    _mark_changes(axes, summary)
+    axes.set(xlabel="step", ylabel="cost a step")
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    figure.legend(loc="outside upper center", ncols=3)
+    return Plot(figure, f"The average cost in each of {len(edges) - 1} equal stretches of the run.")
+
+
+def _estimates(summary: dict[str, Any], table: Table) -> Plot:
+    steps = np.unique(table["step"])
+    estimate, truth = (table[column].reshape(len(steps), -1) for column in ("estimate", "truth"))
+    names = table["parameter"][: estimate.shape[1]]
+    # Entries that start farthest from the truth, but one to a row, since a row sums to 1.
+    chosen: dict[str, int] = {}
+    for entry in np.argsort(-np.abs(estimate[0] - truth[-1]).round(9), kind="stable"):
+        if np.ptp(estimate[:, entry]) > 0:
+            chosen.setdefault(names[entry].rpartition(", ")[0] or names[entry], entry)
+    figure, axes = new_figure(height=3.4)
+    lines = []
+    for colour, marker, entry in zip(COLOURS, MARKERS, sorted(list(chosen.values())[:MAX_PARAMETERS]), strict=False):
+        lines += axes.plot(steps, estimate[:, entry], color=colour, marker=marker, ls="-", label=names[entry])
+        axes.plot(steps, truth[:, entry], color=colour, marker=marker, markevery=[-1], mfc="white", ls=":", lw=1)
+    _over_steps(axes, "estimate")
+    figure.legend(lines, [line.get_label() for line in lines], loc="outside right center")
+    return Plot(figure, "The estimates that had farthest to go. Dotted lines are the true values.")
+
+
+def _chain(log: Table) -> Plot:
+    figure, (mixing, visits) = new_figure(1, 2, height=2.7)
+    _known(mixing, log, "second_eigenvalue", marker="o")
+    _known(visits, log, "visit_distance", marker="o")
+    _over_steps(mixing, "second eigenvalue (modulus)")
+    _over_steps(visits, "distance of visits from the law")
+    for axes in (mixing, visits):
+        axes.set_ylim(0, 1.02)
+    return Plot(
+        figure,
+        "The joint chain under each plan: how slowly it mixes, and the total variation between "
+        "recent visits and its invariant law, which includes sampling noise.",
+    )
