@@ -74,8 +74,7 @@ def run(
     With `out`, the run is saved in that new folder as it goes, and `resume` continues it there.
     `plant`, `estimator` and `controller` put your own objects in place of the built-in parts.
     """
-    given = {"plant": plant, "estimator": estimator, "controller": controller}
-    own = {role: part for role, part in given.items() if part is not None}
+    own = {"plant": plant, "estimator": estimator, "controller": controller}
     source, scenario = scenario, load(scenario, settings)
     if resume and out is None:
         raise InputError("there is no folder to resume; name it with --out")

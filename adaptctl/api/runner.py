@@ -40,7 +40,7 @@ class Runner:
                 "memory. Give the run a folder (--out), to which it streams, or keep less"
             )
         # Each loop's parts need the user's plant as it was before any run.
-        twin = {"plant": deepcopy(own["plant"])} if run.baseline and "plant" in own else {}
+        twin = {"plant": deepcopy(own.get("plant"))} if run.baseline else {}
         self.main = Simulation(scenario, own)
         self.loops = {"main": self.main}
         if run.baseline:

@@ -1,6 +1,6 @@
 """The three parts of a loop, as a driver sees them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from adaptctl.jit import bind
 from adaptctl.loop.design import Design
 from adaptctl.loop.own import OwnController, OwnEstimator, OwnPlant, build_component
 from adaptctl.loop.plant import SimulatedPlant
+from adaptctl.loop.protocols import PROTOCOLS
 from adaptctl.model.model import Model, Parameters
 from adaptctl.state import restore, snapshot
 
@@ -48,11 +49,15 @@ class Parts:
     reveals_states: bool  # to `ls`, which counts them by definition
 
 
-def own_objects(design: Design, given: Mapping[str, Any]) -> dict[str, Any]:
+def own_objects(
+    design: Design, given: Mapping[str, Any], roles: Sequence[str] = tuple(PROTOCOLS)
+) -> dict[str, Any]:
     """The user's objects by role: those given, and new ones of the classes that `design` names."""
-    named = {role: named for role, named in design.components.items() if role not in given}
-    built = {role: build_component(role, *named[role], design.code_folder) for role in named}
-    return built | dict(given)
+    own = {role: part for role, part in given.items() if part is not None}
+    for role, (name, options) in design.components.items():
+        if role in roles and role not in own:
+            own[role] = build_component(role, name, options, design.code_folder)
+    return own
 
 
 def new_learner(

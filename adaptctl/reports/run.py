@@ -23,7 +23,12 @@ def _learning(summary: Summary) -> list[str]:
         if summary["given_truth"]:
             return ["Nothing was learned: the controller was given the true model."]
         return [f"Nothing was learned: the first guess was kept, with an error of {number(last, 2)}."]
-    if summary["changes"]:
+    if "plant" in summary["own"]:
+        sentences = [
+            f"Your plant's true model is not known here. The estimate's distance from the "
+            f"scenario's model went from {number(first, 2)} to {number(last, 2)}."
+        ]
+    elif summary["changes"]:
         sentences = [f"The plant changed; at the end the model's error is {number(last, 2)}."]
     else:
         verdict = "It learned" if last < first / 2 else "It learned in part"
@@ -32,7 +37,7 @@ def _learning(summary: Summary) -> list[str]:
             f"{verdict}: the model's error (root mean square) went from {number(first, 2)} to "
             f"{number(last, 2)} in {summary['steps']:,} steps."
         ]
-    if summary["labels_swapped"]:
+    if summary["labels_swapped"] and "plant" not in summary["own"]:
         states, order = summary["states"], summary["label_order"]
         moved = [f"'{states[j]}' plays '{states[i]}'" for i, j in enumerate(order) if i != j]
         sentences.append(

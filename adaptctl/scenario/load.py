@@ -32,6 +32,11 @@ def load(source: str | Path | Scenario, settings: Mapping[str, Any] | None = Non
         return Scenario.from_document(document, origin, settings)
 
 
+def loads(text: str) -> Scenario:
+    """A scenario from the text of a TOML file."""
+    return Scenario.from_document(_parse(text), Source(is_toml=True))
+
+
 def naming(source: str | Path | Scenario) -> AbstractContextManager[None]:
     """Put the scenario's file, where there is one, in front of an InputError raised inside."""
     return nullcontext() if isinstance(source, Scenario) else located(source)
@@ -57,13 +62,18 @@ def _read_toml(path: Path) -> Table:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"is larger than the limit of {MAX_BYTES:,} bytes")
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        hint = "" if path.suffix.lower() == ".toml" else ". A POMDP file's name ends in .POMDP"
+    return _parse(text, "" if path.suffix.lower() == ".toml" else ". A POMDP file ends in .POMDP")
+
+
+def _parse(text: str, hint: str = "") -> Table:
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"is not valid TOML: {error}{hint}") from None
     if document.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(

@@ -1,0 +1,138 @@
+"""The estimator and controller without a simulated plant, for a real process."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from adaptctl.errors import InputError, located
+from adaptctl.estimation.contract import HIDDEN
+from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
+from adaptctl.loop import protocols
+from adaptctl.loop.noise import Role, stream
+from adaptctl.loop.own import checked_index, checked_output
+from adaptctl.loop.parts import new_learner, own_objects
+from adaptctl.model.checks import index_of
+from adaptctl.model.model import Model
+from adaptctl.scenario.load import load, loads, naming
+from adaptctl.scenario.scenario import Scenario
+
+
+class Agent:
+    """Call `act` for the first control, and then `step` with each output for the next.
+
+    It makes the choices that a run of the same scenario would make on the same outputs.
+    """
+
+    def __init__(
+        self,
+        scenario: Scenario | str | Path,
+        settings: Mapping[str, Any] | None = None,
+        *,
+        estimator: protocols.Estimator | None = None,
+        controller: protocols.Controller | None = None,
+    ) -> None:
+        self.scenario = load(scenario, settings)
+        given = {"estimator": estimator, "controller": controller}
+        with naming(scenario):
+            self._own = own_objects(self.scenario, given, roles=tuple(given))
+            if self.scenario.estimator.method == "ls" and "estimator" not in self._own:
+                raise InputError("estimator.method: ls needs true states, which an agent lacks")
+            self._estimator, self._controller = new_learner(self.scenario, self._own)
+        self.steps = 0  # outputs observed
+        self._draws = 0
+        self._chosen: int | None = None
+        self._seek()
+
+    def _seek(self) -> None:
+        run = self.scenario.run
+        self._noise = stream(run.seed, run.replicate, Role.CONTROL, self._draws)
+
+    def act(self) -> str:
+        """The name of the control to apply. It stays the same until an output is observed."""
+        if self._chosen is None:
+            self._draws += 1
+            self._chosen = self._controller.decide(self._noise.random())
+        return self.scenario.model.controls[self._chosen]
+
+    def observe(self, output: str | float | None, control: str | int | None = None) -> None:
+        """Take in an output, or None if it is missing. Name `control` if another was applied."""
+        model = self.scenario.model
+        if control is not None:
+            applied = checked_index(_by_name(control, model.controls, "control"), len(model.controls), "the control")
+        elif self._chosen is not None:
+            applied = self._chosen
+        else:
+            raise InputError("an output follows a control: call act() first, or pass control=")
+        value = checked_output(_by_name(output, model.outputs, "output"), model)
+        if self._estimator.update(applied, value, HIDDEN, HIDDEN):
+            self._controller.receive(self._estimator.estimate)
+        self._controller.observe(applied, value)
+        self.steps, self._chosen = self.steps + 1, None
+
+    def step(self, output: str | float | None, control: str | int | None = None) -> str:
+        """`observe`, and then `act`."""
+        self.observe(output, control)
+        return self.act()
+
+    @property
+    def estimate(self) -> Model:
+        return self.scenario.guess.with_parameters(self._estimator.estimate)
+
+    def save(self, path: str | Path) -> None:
+        """Write one file. An agent's earlier file is replaced, but only once the new one is whole."""
+        if Path(path).exists():
+            with located("will not overwrite"):
+                _read(Path(path))
+        header = {"kind": "agent", "scenario": self.scenario.to_toml(), "own": sorted(self._own)}
+        header["clock"] = [self.steps, self._draws, self._chosen]  # type: ignore[assignment]
+        write_checkpoint(Path(path), header, self._estimator.snapshot() | self._controller.snapshot())
+
+    @classmethod
+    def load(
+        cls,
+        path: str | Path,
+        *,
+        estimator: protocols.Estimator | None = None,
+        controller: protocols.Controller | None = None,
+    ) -> Self:
+        """Continue a saved agent. The file runs no code, so pass fresh objects for your own parts."""
+        header, arrays = _read(Path(path))
+        with located(path):
+            scenario = loads(header["scenario"])
+            own = {*header["own"], *scenario.components}
+            for role, part in {"estimator": estimator, "controller": controller}.items():
+                if (role in own) != (part is not None):
+                    advice = f"pass one as {role}=" if part is None else "it had none"
+                    raise InputError(f"your own {role} must match the saved agent's: {advice}")
+            agent = cls(scenario, estimator=estimator, controller=controller)
+            agent._estimator.restore(arrays)
+            agent._controller.restore(arrays)
+        agent.steps, agent._draws, agent._chosen = header["clock"]
+        agent._seek()
+        return agent
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    header, arrays = read_checkpoint(path)
+    if header.get("kind") != "agent":
+        raise InputError(f"{path}: is not a saved agent")
+    return header, arrays
+
+
+def _by_name(value: Any, names: Sequence[str], what: str) -> Any:
+    """The index of a name. A number is an index, unless the names themselves are numbers."""
+    if not names or value is None or value != value:
+        return value
+    if isinstance(value, str):
+        return index_of(value, names, what)
+    numbered = {_as_number(name): index for index, name in enumerate(names)}
+    if numbered.keys() == {None}:
+        return value
+    return numbered[value] if value in numbered else index_of(str(value), names, what)
+
+
+def _as_number(name: str) -> float | None:
+    try:
+        return float(name)
+    except ValueError:
+        return None
