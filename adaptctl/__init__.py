@@ -7,12 +7,19 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `adaptctl --help` does not pay for NumPy or Numba.
 _HOMES = {
+    "Agent": "adaptctl.api.agent",
     "Categorical": "adaptctl.model.emission",
     "Costs": "adaptctl.model.costs",
     "Gaussian": "adaptctl.model.emission",
+    "GymEnvironment": "adaptctl.api.gym",
+    "GymPlant": "adaptctl.api.gym",
     "InputError": "adaptctl.errors",
     "Model": "adaptctl.model.model",
     "Poisson": "adaptctl.model.emission",
+    "Scenario": "adaptctl.scenario.scenario",
+    "check_component": "adaptctl.api.conformance",
+    "load": "adaptctl.scenario.load",
+    "run": "adaptctl.api.run",
 }
 
 __all__ = sorted(_HOMES)

@@ -58,7 +58,9 @@ class Agent:
         """Take in an output, or None if it is missing. Name `control` if another was applied."""
         model = self.scenario.model
         if control is not None:
-            applied = checked_index(_by_name(control, model.controls, "control"), len(model.controls), "the control")
+            applied = checked_index(
+                _by_name(control, model.controls, "control"), len(model.controls), "the control"
+            )
         elif self._chosen is not None:
             applied = self._chosen
         else:
@@ -79,13 +81,19 @@ class Agent:
         return self.scenario.guess.with_parameters(self._estimator.estimate)
 
     def save(self, path: str | Path) -> None:
-        """Write one file. An agent's earlier file is replaced, but only once the new one is whole."""
+        """Write one file. An agent's earlier file is replaced only once the new one is whole."""
         if Path(path).exists():
             with located("will not overwrite"):
                 _read(Path(path))
-        header = {"kind": "agent", "scenario": self.scenario.to_toml(), "own": sorted(self._own)}
-        header["clock"] = [self.steps, self._draws, self._chosen]  # type: ignore[assignment]
-        write_checkpoint(Path(path), header, self._estimator.snapshot() | self._controller.snapshot())
+        header: dict[str, Any] = {
+            "kind": "agent",
+            "scenario": self.scenario.to_toml(),
+            "own": sorted(self._own),
+        }
+        header["clock"] = [self.steps, self._draws, self._chosen]
+        write_checkpoint(
+            Path(path), header, self._estimator.snapshot() | self._controller.snapshot()
+        )
 
     @classmethod
     def load(
@@ -95,7 +103,7 @@ class Agent:
         estimator: protocols.Estimator | None = None,
         controller: protocols.Controller | None = None,
     ) -> Self:
-        """Continue a saved agent. The file runs no code, so pass fresh objects for your own parts."""
+        """Continue a saved agent. The file runs no code, so pass your own parts anew."""
         header, arrays = _read(Path(path))
         with located(path):
             scenario = loads(header["scenario"])

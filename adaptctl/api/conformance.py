@@ -16,7 +16,10 @@ from adaptctl.scenario.scenario import Scenario
 
 
 def check_component(
-    part: Any, scenario: Scenario | str | Path, settings: Mapping[str, Any] | None = None, steps: int = 400
+    part: Any,
+    scenario: Scenario | str | Path,
+    settings: Mapping[str, Any] | None = None,
+    steps: int = 400,
 ) -> list[str]:
     """Try `part` in a scenario's loop; raise InputError at the first fault, or list what held."""
     role = next((role for role, protocol in PROTOCOLS.items() if isinstance(part, protocol)), None)
@@ -53,7 +56,9 @@ def check_component(
 
     if role != "plant":
         try:
-            Simulation(scenario.with_settings({"timing.output.loss": 0.3}), {role: part}).advance(steps)
+            Simulation(scenario.with_settings({"timing.output.loss": 0.3}), {role: part}).advance(
+                steps
+            )
         except (TypeError, ValueError, IndexError) as error:
             raise InputError(f"{name}: fails when an output is missing (None): {error}") from error
         held.append("it accepts missing outputs")

@@ -18,7 +18,9 @@ try:
     import gymnasium
     from gymnasium import spaces
 except ImportError as error:
-    raise ImportError('Gymnasium is not installed; install adaptctl with its extra "gym"') from error
+    raise ImportError(
+        'Gymnasium is not installed; install adaptctl with its extra "gym"'
+    ) from error
 
 BLOCK = 256  # steps drawn for at a time
 LARGEST = float(np.finfo(np.float64).max)
@@ -36,7 +38,9 @@ class GymEnvironment(gymnasium.Env):
     def __init__(
         self, scenario: Scenario | Model | str | Path, settings: Mapping[str, Any] | None = None
     ) -> None:
-        self.scenario = load(Scenario(scenario) if isinstance(scenario, Model) else scenario, settings)
+        self.scenario = load(
+            Scenario(scenario) if isinstance(scenario, Model) else scenario, settings
+        )
         if "plant" in self.scenario.components:
             raise InputError("plant.component: an environment simulates the model, not your plant")
         model = self.scenario.model
@@ -60,14 +64,22 @@ class GymEnvironment(gymnasium.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not self._started:
             raise gymnasium.error.ResetNeeded("call reset() before step()")
-        control = checked_index(np.asarray(action).item(), len(self.scenario.model.controls), "the action")
+        control = checked_index(
+            np.asarray(action).item(), len(self.scenario.model.controls), "the action"
+        )
         state = self._plant.state
         step, ring = int(state.clock[STEP]), state.recent.cost.size
         if step % min(BLOCK, ring) == 0:
             self._plant.draw(slice(step % ring, step % ring + BLOCK))
         output = self._plant.step(control)
         reward = 0.0 - float(state.recent.cost[step % ring])
-        return self._observation(output), reward, False, step + 1 >= self.scenario.run.steps, self._info()
+        return (
+            self._observation(output),
+            reward,
+            False,
+            step + 1 >= self.scenario.run.steps,
+            self._info(),
+        )
 
     def _observation(self, output: float) -> Any:
         if outputs := self.scenario.model.outputs:

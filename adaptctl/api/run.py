@@ -24,7 +24,9 @@ WORKSHOP = "checkpoint"  # the subfolder of an unfinished run
 class RunResult(Result):
     """Its tables are `trace` (the main one), `diagnostics`, `costs`, `estimates` and `messages`."""
 
-    def __init__(self, record: Record, scenario: Scenario, long_tables: Path | dict[str, Spool]) -> None:
+    def __init__(
+        self, record: Record, scenario: Scenario, long_tables: Path | dict[str, Spool]
+    ) -> None:
         super().__init__(record)
         self.scenario, self._long_tables = scenario, long_tables
 
@@ -38,7 +40,11 @@ class RunResult(Result):
         import pyarrow.parquet as pq
 
         name, held = table or "trace", self._long_tables
-        if isinstance(held, Path) and name in folders.LONG_TABLES and (held / f"{name}.parquet").is_file():
+        if (
+            isinstance(held, Path)
+            and name in folders.LONG_TABLES
+            and (held / f"{name}.parquet").is_file()
+        ):
             return pq.ParquetFile(held / f"{name}.parquet").read().to_pandas()
         if isinstance(held, dict) and name in held:
             return pa.concat_tables(held[name].pieces()).to_pandas()

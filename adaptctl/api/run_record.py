@@ -65,7 +65,9 @@ def run_record(runner: Runner) -> Record:
 def estimate_in(summary: dict[str, Any], like: Model) -> Model:
     """A run's final estimate, with the names of `like`."""
     stored = summary.get("estimate", {})
-    transition = checks.numbers(stored.get("transition"), "estimate.transition", like.transition.shape)
+    transition = checks.numbers(
+        stored.get("transition"), "estimate.transition", like.transition.shape
+    )
     emission = checks.numbers(stored.get("emission"), "estimate.emission", like.emission.shape)
     if summary.get("family") != like.family:
         raise InputError(f"the run has {summary.get('family')} outputs, not {like.family} ones")
@@ -97,7 +99,12 @@ def _controller(loop: Simulation) -> dict[str, Any]:
     found["uses"] = loop.parts.plant.state.uses
     if isinstance(controller, Controller):
         inexact, gap = controller.shortfall
-        found |= {"plans": controller.plans, "inexact_plans": int(inexact), "exact": not inexact, "gap": gap}
+        found |= {
+            "plans": controller.plans,
+            "inexact_plans": int(inexact),
+            "exact": not inexact,
+            "gap": gap,
+        }
         if settings.cooling is not None and controller.plans:
             found["cooled"] = [controller.state.schedule.start, controller.temperature]
     return found
@@ -113,13 +120,15 @@ def _learning(loop: Simulation) -> dict[str, Any]:
         design.estimator.learns("transition") or len(estimate.parameters.emission) > 1
     )
     seldom = uses < USES_PER_STATE * len(truth.states) * learns_by_control
-    found = {
+    found: dict[str, Any] = {
         "estimator": method,
         "given_truth": informed or not design.has_guess,
         "estimate": {"transition": estimate.transition, "emission": estimate.emission},
         "truth": {"transition": truth.transition, "emission": truth.emission},
         "parameter_rmse": comparison.rmse,
-        "first_rmse": 0.0 if informed else assessment.parameter_rmse(design.guess.parameters, design.model),
+        "first_rmse": 0.0
+        if informed
+        else assessment.parameter_rmse(design.guess.parameters, design.model),
         "aligned_rmse": comparison.aligned_rmse,
         "labels_swapped": comparison.swapped,
         "label_order": comparison.order,

@@ -84,12 +84,14 @@ class Runner:
         if "messages" in self.spools and self.main.processes is not None:
             rows = np.array(self.main.processes.log, np.int64).reshape(-1, 4)
             self.main.processes.log.clear()
-            self.spools["messages"].add(dict(zip(("link", "sent", "resolved", "fate"), rows.T, strict=True)))
+            self.spools["messages"].add(
+                dict(zip(("link", "sent", "resolved", "fate"), rows.T, strict=True))
+            )
 
     def _save_checkpoint(self) -> None:
         if self._workshop is None or not all(loop.can_be_saved for loop in self.loops.values()):
             return
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, loop in self.loops.items():
             saved = loop.snapshot() | {"totals": self.curves[name].totals}
             arrays |= {f"{name}/{key}": array for key, array in saved.items()}
@@ -111,7 +113,9 @@ class Runner:
         if header.get("code") != source_stamp("loop"):
             return
         for name, loop in self.loops.items():
-            saved = {key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{name}/")}
+            saved = {
+                key.partition("/")[2]: arrays[key] for key in arrays if key.startswith(f"{name}/")
+            }
             loop.restore(saved)
             self.curves[name].totals = saved["totals"]
         for name, spool in self.spools.items():

@@ -9,7 +9,9 @@ import typer
 from adaptctl import __version__
 from adaptctl.errors import InputError
 
-COMMANDS: list[str] = []
+COMMANDS: list[str] = [
+    "run",
+]
 
 app = typer.Typer(
     help="Adaptive, risk-sensitive control of controlled hidden Markov models.",

@@ -13,7 +13,9 @@ def command(
     assignments: common.SetOption = None,
     resume: Annotated[
         bool,
-        typer.Option("--resume", help="Continue the run in --out, or in the folder given as SCENARIO."),
+        typer.Option(
+            "--resume", help="Continue the run in --out, or in the folder given as SCENARIO."
+        ),
     ] = False,
     as_json: common.JsonOption = False,
     report: common.ReportOption = True,
@@ -27,7 +29,9 @@ def command(
             from adaptctl.scenario.overrides import parse_assignments
 
             settings = parse_assignments(assignments)
-            result = run(scenario, settings, out=out, resume=resume, report=report, progress=progress)
+            result = run(
+                scenario, settings, out=out, resume=resume, report=report, progress=progress
+            )
     except KeyboardInterrupt:
         if out is not None and (out / "scenario.toml").is_file():
             print(f"Interrupted. Continue with: adaptctl run {out} --resume", file=sys.stderr)

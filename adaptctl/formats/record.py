@@ -96,7 +96,9 @@ def read_table(path: Path) -> Table:
 
 def check_unused(folder: Path) -> None:
     """Call before long work too, so that a taken folder is refused at once."""
-    if folder.exists() and (not folder.is_dir() or any(file.name != f".{MANIFEST}.part" for file in folder.iterdir())):
+    if folder.exists() and (
+        not folder.is_dir() or any(file.name != f".{MANIFEST}.part" for file in folder.iterdir())
+    ):
         raise InputError(f"{folder}: already exists. Choose a new folder, or remove this one first")
 
 

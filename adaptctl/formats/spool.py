@@ -1,4 +1,4 @@
-"""Tables that grow with a run: in memory, or streamed to Parquet parts so that memory stays flat."""
+"""Tables that grow with a run: in memory, or streamed to Parquet parts to keep memory flat."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

@@ -94,10 +94,14 @@ class Logbook:
         run = self._design.run
         if run.diagnostics == "full":
             return math.inf
-        allowance = max(LEAST_ALLOWANCE, LOGGING_SHARE * run.steps * STEP_SECONDS[self._loop.engine])
+        allowance = max(
+            LEAST_ALLOWANCE, LOGGING_SHARE * run.steps * STEP_SECONDS[self._loop.engine]
+        )
         window, problem = controller.settings.window, controller.state.problem
         tabling = controller.state.windows * (1e-7 + 3e-9 * problem.source.size)
-        choices = [snapshot_seconds(self._seen, window, figures) + tabling for figures in (True, False)]
+        choices = [
+            snapshot_seconds(self._seen, window, figures) + tabling for figures in (True, False)
+        ]
         cost = choices[0] if choices[0] <= allowance or controller.temperature else choices[1]
         affordable = min(int(allowance / cost), len(self._steps))
         if not affordable:
@@ -119,7 +123,10 @@ class Logbook:
         pairs = recent.control * len(self._seen.outputs) + cells
         codes = np.zeros(len(pairs) - window, np.int64)
         for age in range(window):
-            codes = codes * len(self._seen.controls) * len(self._seen.outputs) + pairs[age : age - window]
+            codes = (
+                codes * len(self._seen.controls) * len(self._seen.outputs)
+                + pairs[age : age - window]
+            )
         return codes * len(self._seen.states) + recent.state[window:]
 
 

@@ -65,6 +65,7 @@ def _shown(output: float, model: Model) -> float | None:
 class _Own:
     """Saving and restoring a user's object, along with what its wrapper holds."""
 
+    part: Any
     state: Any = ()
     rng: np.random.Generator | None = None
 

@@ -3,6 +3,7 @@
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -79,7 +80,7 @@ class Simulation:
     def trace_until(self, stop: int) -> Trace:
         """`advance`, keeping every step."""
         blocks = [Trace._make(column[:0] for column in self._plant.recent)]
-        self.advance(stop, lambda _, block: blocks.append(Trace._make(map(np.copy, block))))
+        self.advance(stop, lambda _, block: blocks.append(deepcopy(block)))
         return Trace._make(map(np.concatenate, zip(*blocks, strict=True)))
 
     def recent(self, count: int) -> Trace:

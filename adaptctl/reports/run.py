@@ -22,7 +22,9 @@ def _learning(summary: Summary) -> list[str]:
     if summary["estimator"] == "none":
         if summary["given_truth"]:
             return ["Nothing was learned: the controller was given the true model."]
-        return [f"Nothing was learned: the first guess was kept, with an error of {number(last, 2)}."]
+        return [
+            f"Nothing was learned: the first guess was kept, with an error of {number(last, 2)}."
+        ]
     if "plant" in summary["own"]:
         sentences = [
             f"Your plant's true model is not known here. The estimate's distance from the "
@@ -42,13 +44,15 @@ def _learning(summary: Summary) -> list[str]:
         moved = [f"'{states[j]}' plays '{states[i]}'" for i, j in enumerate(order) if i != j]
         sentences.append(
             f"State labels have swapped: the estimate's {some_of(moved, 4)}. Relabelled, its error "
-            f"is {number(summary['aligned_rmse'], 2)}. Costs belong to labels, so control may suffer."
+            f"is {number(summary['aligned_rmse'], 2)}. Costs belong to labels, so control "
+            "may suffer."
         )
     if summary["seldom_used"]:
         uses = dict(zip(summary["controls"], summary["controller"]["uses"], strict=True))
         named = some_of([f"'{name}' ({uses[name]:,} times)" for name in summary["seldom_used"]])
         sentences.append(
-            f"Used too seldom to be learned: {named}. More steps, or a higher temperature, would help."
+            f"Used too seldom to be learned: {named}. More steps, or a higher temperature, "
+            "would help."
         )
     if summary["unidentified"]:
         sentences.append(f"The data do not identify {some_of(summary['unidentified'], 4)}.")
@@ -65,7 +69,8 @@ def _cost(summary: Summary) -> list[str]:
     late = _with_error(summary["second_half_cost"], summary["second_half_error"])
     sense = " A negative cost is a reward." * summary["costs_are_negated_rewards"]
     sentences = [
-        f"It cost {number(summary['average_cost'])} a step overall, and {late} in the second half.{sense}"
+        f"It cost {number(summary['average_cost'])} a step overall, and {late} in the "
+        f"second half.{sense}"
     ]
     if baseline := summary["baseline"]:
         excess = _with_error(baseline["second_half_excess"], baseline["second_half_error"])
@@ -83,7 +88,9 @@ def _ergodicity(summary: Summary) -> str:
     if summary["primitive"] is None:
         return f"There is no verdict on ergodicity: {reason.rstrip('.')}."
     if summary["primitive"]:
-        return f"{subject} is ergodic: its joint chain is primitive, so it forgets where it started."
+        return (
+            f"{subject} is ergodic: its joint chain is primitive, so it forgets where it started."
+        )
     if summary["ergodic"]:
         return f"{subject} is ergodic, though its joint chain is not primitive."
     return f"{subject} is not ergodic: its long run depends on where it starts, or it cycles."
@@ -100,7 +107,10 @@ def _approximate(summary: Summary) -> list[str]:
         count = summary["impossible_outputs"]
         sentences.append(f"{count:,} outputs were impossible under the estimate, and were skipped.")
     if summary["departures"]:
-        sentences.append("This run departs from the joint chain's assumptions. " + " ".join(summary["departures"]))
+        sentences.append(
+            "This run departs from the joint chain's assumptions. "
+            + " ".join(summary["departures"])
+        )
     return sentences
 
 
@@ -108,26 +118,40 @@ def _estimate(summary: Summary) -> list[Section]:
     states, controls = summary["states"], summary["controls"]
     estimate, truth, errors = summary["estimate"], summary["truth"], summary["standard_errors"]
     shared = all(table == estimate["emission"][0] for table in estimate["emission"])
-    outputs = summary["outputs"] or (["level", "variance"] if summary["family"] == "gaussian" else ["rate"])
+    outputs = summary["outputs"] or (
+        ["level", "variance"] if summary["family"] == "gaussian" else ["rate"]
+    )
     count = len(states) * (len(controls) + (1 if shared else len(controls)))
     if summary["estimator"] == "none":
         return []
     if count > MAX_MATRIX_ROWS or max(len(states), len(outputs)) > MAX_MATRIX_COLUMNS:
-        return [Section("Estimate", ["It is too large to show here; see `estimate` in the JSON summary."])]
+        return [
+            Section(
+                "Estimate", ["It is too large to show here; see `estimate` in the JSON summary."]
+            )
+        ]
     rows = []
     for part in ("transition", "emission"):
         for u, control in enumerate(controls[:1] if part == "emission" and shared else controls):
-            name = part if len(controls) == 1 or (part == "emission" and shared) else f"{part}.{control}"
+            name = (
+                part
+                if len(controls) == 1 or (part == "emission" and shared)
+                else f"{part}.{control}"
+            )
             for i, state in enumerate(states):
                 cells = [_row(table[part][u][i]) for table in (estimate, truth, errors) if table]
                 rows.append([name * (i == 0), state, *cells])
-    order = f"Columns are the next state ({', '.join(states)}), or the output ({', '.join(outputs)})."
+    order = (
+        f"Columns are the next state ({', '.join(states)}), or the output ({', '.join(outputs)})."
+    )
     columns = ["matrix", "state", "estimate", "truth"] + ["standard error"] * bool(errors)
     return [Section("Estimate", [order], columns, rows)]
 
 
 def _row(values: list[float | None]) -> str:
-    return " ".join("  -  " if v is None else f"{v:.3f}" if abs(v) < 1e3 else f"{v:.4g}" for v in values)
+    return " ".join(
+        "  -  " if v is None else f"{v:.3f}" if abs(v) < 1e3 else f"{v:.4g}" for v in values
+    )
 
 
 def _chain(summary: Summary) -> Section:
@@ -149,7 +173,9 @@ def _chain(summary: Summary) -> Section:
 
 def _settings(summary: Summary) -> Section:
     controller, own = summary["controller"], summary["own"]
-    design = ", ".join(f"{key} {number(controller[key])}" for key in ("horizon", "gamma", "temperature", "window"))
+    design = ", ".join(
+        f"{key} {number(controller[key])}" for key in ("horizon", "gamma", "temperature", "window")
+    )
     described = {
         "gibbs": design,
         "informed": f"given the true model; {design}",
@@ -161,8 +187,13 @@ def _settings(summary: Summary) -> Section:
         described += "; cooled from {} to {}".format(*map(number, controller["cooled"]))
     if len(summary["controls"]) == 1:
         described = "none: the model has one control"
-    shares = [f"{name} {uses / summary['steps']:.1%}" for name, uses in zip(summary["controls"], controller["uses"], strict=True)]
-    seed = f"seed {summary['seed']}" + f", replicate {summary['replicate']}" * bool(summary["replicate"])
+    shares = [
+        f"{name} {uses / summary['steps']:.1%}"
+        for name, uses in zip(summary["controls"], controller["uses"], strict=True)
+    ]
+    seed = f"seed {summary['seed']}" + f", replicate {summary['replicate']}" * bool(
+        summary["replicate"]
+    )
     rows = [
         ["controller", own.get("controller", described)],
         ["controls used", some_of(shares, 12)],

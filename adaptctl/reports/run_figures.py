@@ -39,7 +39,9 @@ def _mark_changes(axes: Any, summary: dict[str, Any]) -> None:
     for number, change in enumerate(c for c in summary["changes"] if c["at"] < summary["steps"]):
         end = min(change["at"] + change["over"], summary["steps"])
         label = None if number else "plant changes"
-        axes.axvspan(max(change["at"], 1), max(end, 1), color="#bbbbbb", alpha=0.5, lw=2, label=label)
+        axes.axvspan(
+            max(change["at"], 1), max(end, 1), color="#bbbbbb", alpha=0.5, lw=2, label=label
+        )
 
 
 def _learning(summary: dict[str, Any], log: Table) -> Plot:
@@ -69,7 +71,9 @@ def _cost(summary: dict[str, Any], costs: Table) -> Plot:
     for colour, dash, column in zip(COLOURS, DASHES, labels, strict=False):
         if column in costs:
             means = np.diff(costs[column][places]) / np.diff(edges)
-            axes.stairs(means, edges, baseline=None, label=labels[column], color=colour, ls=dash, lw=1.4)
+            axes.stairs(
+                means, edges, baseline=None, label=labels[column], color=colour, ls=dash, lw=1.4
+            )
     _mark_changes(axes, summary)
     axes.set(xlabel="step", ylabel="cost a step")
     axes.xaxis.set_major_formatter("{x:,.0f}")
@@ -88,9 +92,22 @@ def _estimates(summary: dict[str, Any], table: Table) -> Plot:
             chosen.setdefault(names[entry].rpartition(", ")[0] or names[entry], entry)
     figure, axes = new_figure(height=3.4)
     lines = []
-    for colour, marker, entry in zip(COLOURS, MARKERS, sorted(list(chosen.values())[:MAX_PARAMETERS]), strict=False):
-        lines += axes.plot(steps, estimate[:, entry], color=colour, marker=marker, ls="-", label=names[entry])
-        axes.plot(steps, truth[:, entry], color=colour, marker=marker, markevery=[-1], mfc="white", ls=":", lw=1)
+    for colour, marker, entry in zip(
+        COLOURS, MARKERS, sorted(list(chosen.values())[:MAX_PARAMETERS]), strict=False
+    ):
+        lines += axes.plot(
+            steps, estimate[:, entry], color=colour, marker=marker, ls="-", label=names[entry]
+        )
+        axes.plot(
+            steps,
+            truth[:, entry],
+            color=colour,
+            marker=marker,
+            markevery=[-1],
+            mfc="white",
+            ls=":",
+            lw=1,
+        )
     _over_steps(axes, "estimate")
     figure.legend(lines, [line.get_label() for line in lines], loc="outside right center")
     return Plot(figure, "The estimates that had farthest to go. Dotted lines are the true values.")

@@ -60,8 +60,8 @@ def read_model(given: Table, base: Model | None = None) -> Model:
         table = model_table(base) | given
         for key in ("transition", "emission"):
             if isinstance(given.get(key), Mapping) and (key == "transition" or base.outputs):
-                matrices = dict(zip(base.controls, getattr(base, key), strict=True))
-                table[key] = matrices | dict(given[key])
+                inherited = dict(zip(base.controls, getattr(base, key), strict=True))
+                table[key] = inherited | dict(given[key])
     if "transition" not in table:
         raise InputError("transition: is missing; give it, or a .POMDP file as `file`")
     transition = table["transition"]
@@ -154,7 +154,7 @@ def read_costs(table: Table, model: Model, base: Costs | None = None) -> Costs |
             raise InputError(f"step: is missing; give step.{model.controls[0]} and so on")
         return None
     _check_fit(costs, model)
-    changes = {key: table[key] for key in ("discount", "rewards") if key in table}
+    changes: Table = {key: table[key] for key in ("discount", "rewards") if key in table}
     if "final" in table:
         changes["final"] = checks.numbers(table["final"], "final", (len(model.states),))
     return replace(costs, **changes) if changes else costs
