@@ -19,6 +19,8 @@ _HOMES = {
     "Scenario": "adaptctl.scenario.scenario",
     "check_component": "adaptctl.api.conformance",
     "load": "adaptctl.scenario.load",
+    "open_result": "adaptctl.api.report",
+    "report": "adaptctl.api.report",
     "run": "adaptctl.api.run",
 }
 

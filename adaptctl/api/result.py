@@ -1,10 +1,11 @@
 """What every result can do: say its findings, give its tables, plot and save."""
 
+import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from adaptctl.errors import InputError, suggest
-from adaptctl.formats.record import Record, start_folder, write_record
+from adaptctl.formats.record import LONG_TABLES, Record, replacing, start_folder, write_record
 from adaptctl.reports.findings import Findings, findings_of, plots_of
 
 if TYPE_CHECKING:
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
 class Result:
     """A record, with the methods that users call. Subclasses add what needs live objects."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
+    def __init__(self, record: Record, stored_in: Path | None = None) -> None:
+        self._record, self._stored_in = record, stored_in
 
     @property
     def record(self) -> Record:
@@ -35,7 +36,20 @@ class Result:
         """One of the result's tables as a DataFrame; by default its main one."""
         import pandas as pd
 
-        return pd.DataFrame(_pick(self.record.tables, table, "table"))
+        tables = self._long_tables() | self.record.tables
+        chosen = _pick(tables, table, "table")
+        return pd.read_parquet(chosen) if isinstance(chosen, Path) else self._frame(chosen)
+
+    def _frame(self, table: Any) -> Any:
+        import pandas as pd
+
+        return pd.DataFrame(table)
+
+    def _long_tables(self) -> dict[str, Any]:
+        """The files of tables that were left on the disk."""
+        folder = self._stored_in
+        files = {name: folder / f"{name}.parquet" for name in LONG_TABLES} if folder else {}
+        return {name: file for name, file in files.items() if file.is_file()}
 
     def plots(self) -> "dict[str, Plot]":
         """Every figure with its caption, by name."""
@@ -52,6 +66,10 @@ class Result:
 
     def finish_folder(self, folder: Path, report: bool) -> Path:
         """Complete a folder that was started before the work."""
+        for source in self._stored_in.iterdir() if self._stored_in else ():
+            if source.is_file() and source.name != "summary.json":
+                with replacing(folder / source.name) as draft:
+                    shutil.copyfile(source, draft)
         write_record(folder, self.record)
         if report:
             from adaptctl.reports.page import write_report

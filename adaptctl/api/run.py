@@ -25,41 +25,30 @@ class RunResult(Result):
     """Its tables are `trace` (the main one), `diagnostics`, `costs`, `estimates` and `messages`."""
 
     def __init__(
-        self, record: Record, scenario: Scenario, long_tables: Path | dict[str, Spool]
+        self,
+        record: Record,
+        scenario: Scenario,
+        spools: dict[str, Spool],
+        stored_in: Path | None = None,
     ) -> None:
-        super().__init__(record)
-        self.scenario, self._long_tables = scenario, long_tables
+        super().__init__(record, stored_in)
+        self.scenario, self._spools = scenario, spools
 
     @property
     def estimate(self) -> Model:
         """The model that the estimator ended with."""
         return estimate_in(self.summary, self.scenario.guess)
 
-    def to_pandas(self, table: str | None = None) -> Any:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
+    def _long_tables(self) -> dict[str, Any]:
+        return self._spools or super()._long_tables()
 
-        name, held = table or "trace", self._long_tables
-        if (
-            isinstance(held, Path)
-            and name in folders.LONG_TABLES
-            and (held / f"{name}.parquet").is_file()
-        ):
-            return pq.ParquetFile(held / f"{name}.parquet").read().to_pandas()
-        if isinstance(held, dict) and name in held:
-            return pa.concat_tables(held[name].pieces()).to_pandas()
-        return super().to_pandas(name)
+    def _frame(self, table: Any) -> Any:
+        return table.to_pandas() if isinstance(table, Spool) else super()._frame(table)
 
     def finish_folder(self, folder: Path, report: bool) -> Path:
         self._record.files = self.scenario.files()
-        if isinstance(self._long_tables, Path):
-            for name in folders.LONG_TABLES:
-                if (stored := self._long_tables / f"{name}.parquet").is_file():
-                    with folders.replacing(folder / stored.name) as draft:
-                        shutil.copyfile(stored, draft)
-        else:
-            for spool in self._long_tables.values():
-                spool.write(folder)
+        for spool in self._spools.values():
+            spool.write(folder)
         return super().finish_folder(folder, report)
 
 
@@ -132,7 +121,7 @@ def _check_same_run(folder: Path, scenario: Scenario) -> None:
 def _tidied(folder: Path, scenario: Scenario, report: bool) -> RunResult:
     """The result of a finished folder, which is left with its report and no checkpoint."""
     shutil.rmtree(folder / WORKSHOP, ignore_errors=True)
-    result = RunResult(folders.read_record(folder, "run"), scenario, folder)
+    result = RunResult(folders.read_record(folder, "run"), scenario, {}, folder)
     if report and not (folder / "report.html").exists():
         from adaptctl.reports.page import write_report
 

@@ -53,7 +53,7 @@ class Spool:
                 columns[name] = pa.array(column)
         return pa.table(columns)
 
-    def pieces(self) -> Iterator[Any]:
+    def _pieces(self) -> Iterator[Any]:
         """Arrow tables, in order."""
         import pyarrow.parquet as pq
 
@@ -62,9 +62,14 @@ class Spool:
         if self._blocks:
             yield self._held()
 
+    def to_pandas(self) -> Any:
+        import pyarrow as pa
+
+        return pa.concat_tables(self._pieces()).to_pandas()
+
     def write(self, folder: Path) -> None:
         """As one file, NAME.parquet."""
-        _write(folder / f"{self.name}.parquet", self.pieces())
+        _write(folder / f"{self.name}.parquet", self._pieces())
 
 
 def _write(path: Path, tables: Any) -> None:

@@ -50,15 +50,22 @@ def gibbs(energy, temperature):
 def present_policy(controller):
     """Read off where the choice changes as the uniform draw rises."""
     draws = (np.arange(400) + 0.5) / 400
-    return np.bincount([controller.decide(d) for d in draws], minlength=controller.state.q.size) / 400
+    return (
+        np.bincount([controller.decide(d) for d in draws], minlength=controller.state.q.size) / 400
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_policy_of_every_window_is_the_literal_one(seed):
     rng = np.random.default_rng(seed)
     states, gamma = 2 + seed % 2, [0.7, -1.5, 40.0][seed % 3]
-    model, costs = random_model(rng, states, 2, 2, zeros=0.5 * (seed > 5)), random_costs(rng, states, 2, 2)
-    table = controller_of(model, costs, horizon=3, window=2, gamma=gamma, temperature=0.3).policy_table()
+    model, costs = (
+        random_model(rng, states, 2, 2, zeros=0.5 * (seed > 5)),
+        random_costs(rng, states, 2, 2),
+    )
+    table = controller_of(
+        model, costs, horizon=3, window=2, gamma=gamma, temperature=0.3
+    ).policy_table()
     pairs = list(itertools.product(range(2), range(2)))
     for row, window in zip(table, itertools.product(pairs, repeat=2), strict=True):
         sigma = literal_sigma(model, costs, gamma, window, np.full(states, 1 / states))
@@ -99,22 +106,32 @@ def test_a_tiny_gamma_over_a_long_window_matches_high_precision():
     for u, y in np.random.default_rng(0).integers(2, size=(30, 2)).tolist():
         controller.observe(u, float(y))
         tilt = mpmath.diag([mpmath.exp(mpmath.mpf(c) / 0.005) for c in [[0, 2], [3, 3]][u]])
-        sigma = sigma * tilt * mpmath.matrix((MACHINE.transition[u] * MACHINE.emission[u, :, y]).tolist())
+        sigma = (
+            sigma
+            * tilt
+            * mpmath.matrix((MACHINE.transition[u] * MACHINE.emission[u, :, y]).tolist())
+        )
     controller.decide(0.5)
-    assert controller.state.information.sigma == pytest.approx([float(s / sum(sigma)) for s in sigma])
+    assert controller.state.information.sigma == pytest.approx(
+        [float(s / sum(sigma)) for s in sigma]
+    )
 
 
 def test_the_printed_energy_is_the_unnormalised_sum():
     settings = {"horizon": 2, "window": 2, "gamma": 5.0, "temperature": 2.0, "energy": "as-printed"}
     table = controller_of(MACHINE, MACHINE_COSTS, **settings).policy_table()
     sigma = 3**2 * literal_sigma(MACHINE, MACHINE_COSTS, 5.0, [(0, 2), (1, 1)], MACHINE.initial)
-    assert table[2 * 6 + 4] == pytest.approx(gibbs(literal_sums(MACHINE, MACHINE_COSTS, 5.0, 2, sigma), 2.0))
+    assert table[2 * 6 + 4] == pytest.approx(
+        gibbs(literal_sums(MACHINE, MACHINE_COSTS, 5.0, 2, sigma), 2.0)
+    )
 
 
 def test_the_first_control_wins_a_greedy_tie():
     twins = Model([MACHINE.transition[0]] * 3, MACHINE.emission[0])
     costs = Costs.of([[1, 3], [0, 2], [0, 2]])
-    assert (controller_of(twins, costs, horizon=3, window=1, temperature=0).policy_table() == [0, 1, 0]).all()
+    assert (
+        controller_of(twins, costs, horizon=3, window=1, temperature=0).policy_table() == [0, 1, 0]
+    ).all()
 
 
 def test_a_new_estimate_waits_for_replan_every():
@@ -126,7 +143,10 @@ def test_a_new_estimate_waits_for_replan_every():
         plans.append(controller.plans)
         controller.receive(MACHINE.parameters)
     assert plans == [1, 1, 1, 2, 2, 2, 3]
-    assert (controller.policy_table() == controller_of(MACHINE, MACHINE_COSTS, **settings).policy_table()).all()
+    assert (
+        controller.policy_table()
+        == controller_of(MACHINE, MACHINE_COSTS, **settings).policy_table()
+    ).all()
 
 
 def test_a_gamma_past_the_range_is_refused_with_one_that_works():

@@ -53,7 +53,10 @@ def random_scenario(seed, method, family):
 @given(seed=st.integers(0, 10**6))
 def test_both_drivers_give_one_trace(method, seed):
     for family in FAMILIES[method == "rpe" :]:
-        loops = [Simulation(random_scenario(seed, method, family), engine=e) for e in ("simpy", "compiled")]
+        loops = [
+            Simulation(random_scenario(seed, method, family), engine=e)
+            for e in ("simpy", "compiled")
+        ]
         assert same(*(loop.trace_until(300) for loop in loops))
         for simpy, compiled in zip(*(loop.estimated_parameters() for loop in loops), strict=True):
             assert same(simpy, compiled)
@@ -89,7 +92,9 @@ def test_one_loop_serves_many_replicates():
     start = loop.snapshot()
     loop.advance(300)
     loop.restore(start, replicate=3)
-    assert same(loop.trace_until(300), trace(scenario.with_settings({"run.replicate": 3}), "compiled"))
+    assert same(
+        loop.trace_until(300), trace(scenario.with_settings({"run.replicate": 3}), "compiled")
+    )
 
 
 def test_the_plant_follows_its_model_past_the_end_of_its_ring():
@@ -138,7 +143,9 @@ def test_faults_are_sudden_and_drifts_linear():
     loop.advance(10)
     assert same(loop.truth().transition, [np.eye(2), MACHINE.transition[1]])
     loop.advance(24)
-    assert loop.truth().emission == pytest.approx(0.6 * MACHINE.emission + 0.4 * MACHINE_GUESS.emission)
+    assert loop.truth().emission == pytest.approx(
+        0.6 * MACHINE.emission + 0.4 * MACHINE_GUESS.emission
+    )
     with pytest.raises(InputError, match=r"changes\[1\].at: should be 30 or later"):
         Scenario(MACHINE, MACHINE_COSTS, changes=[drift, fault])
 

@@ -32,7 +32,12 @@ def test_a_scenario_runs_named_code_but_opening_its_results_does_not(tmp_path, c
     named = {"controller.component": "site_rule:Always", "controller.options.control": 1}
     (tmp_path / "s.toml").write_text(load("machine-repair", SHORT | named).to_toml())
     assert "site_rule" not in sys.modules
-    assert cli("run", tmp_path / "s.toml", "--out", tmp_path / "r", "--no-report", "--json").json()["average_cost"] == 3
+    assert (
+        cli("run", tmp_path / "s.toml", "--out", tmp_path / "r", "--no-report", "--json").json()[
+            "average_cost"
+        ]
+        == 3
+    )
     del sys.modules["site_rule"]
     assert cli("report", tmp_path / "r").status == 0 and "site_rule" not in sys.modules
     refused = cli("run", tmp_path / "s.toml", "--set", "controller.options.contrl=1")
@@ -85,7 +90,10 @@ class Trusting(Recorder):
         (type("Wild", (Alternator,), {"act": lambda _: 2})(), "index from 0 to 1, not 2"),
         (type("Wild", (Machine,), {"step": lambda *_: (3, 0.0)})(), "step 0: the output should be"),
         (type("Wild", (Machine,), {"step": lambda *_: (0, np.nan)})(), "cost should be a finite"),
-        (type("Wild", (Recorder,), {"update": lambda *_: Model([[1]], [[1]])})(), "not shaped like"),
+        (
+            type("Wild", (Recorder,), {"update": lambda *_: Model([[1]], [[1]])})(),
+            "not shaped like",
+        ),
     ],
 )
 def test_faulty_parts_are_told_why(part, message):
@@ -134,7 +142,9 @@ def test_any_model_passes_gymnasiums_checker(emission):
 
 def test_the_controller_learns_against_our_own_environment():
     plant = adaptctl.GymPlant(adaptctl.GymEnvironment("machine-repair"))
-    assert run("machine-repair", {"run.steps": 10_000}, plant=plant).summary["second_half_cost"] < 0.65
+    assert (
+        run("machine-repair", {"run.steps": 10_000}, plant=plant).summary["second_half_cost"] < 0.65
+    )
 
 
 def test_the_controller_learns_to_cross_an_outside_lake():

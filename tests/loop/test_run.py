@@ -36,11 +36,15 @@ def test_learning_halves_the_cost():
     assert learned["average_cost"] < 0.55 and learned["parameter_rmse"] < 0.03
     error = np.sqrt(INFORMED_VARIANCE / 100_000)
     assert learned["baseline"]["average_cost"] == pytest.approx(INFORMED_COST, abs=3 * error)
-    assert learned["baseline"]["excess"] == pytest.approx(learned["average_cost"] - learned["baseline"]["average_cost"])
+    assert learned["baseline"]["excess"] == pytest.approx(
+        learned["average_cost"] - learned["baseline"]["average_cost"]
+    )
 
 
 def test_the_log_of_the_informed_loop_has_the_known_figures():
-    result = run("machine-repair", LONG | {"controller.method": "informed", "run.diagnostics": "full"})
+    result = run(
+        "machine-repair", LONG | {"controller.method": "informed", "run.diagnostics": "full"}
+    )
     log = result.to_pandas("diagnostics")
     assert log.step.tolist()[:6] == [10, 16, 25, 40, 63, 100] and log.primitive.all()
     assert log.predicted_cost.to_numpy() == pytest.approx(INFORMED_COST, abs=1e-6)
@@ -48,7 +52,9 @@ def test_the_log_of_the_informed_loop_has_the_known_figures():
     assert log.visit_distance.iloc[-1] < 0.04 < log.visit_distance.iloc[5]
     assert (log.smallest_probability > 0).all()
     assert log.average_cost.iloc[-1] == pytest.approx(result.to_pandas().cost.mean())
-    assert result.summary["second_half_error"] == pytest.approx(np.sqrt(INFORMED_VARIANCE / 50_000), rel=0.4)
+    assert result.summary["second_half_error"] == pytest.approx(
+        np.sqrt(INFORMED_VARIANCE / 50_000), rel=0.4
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,7 +83,12 @@ def test_baselines_have_their_closed_form_costs():
 
 @pytest.mark.parametrize(
     ("name", "blur", "bound"),
-    [("tiger.95", 0.5, -0.8), ("network", 0.5, -11), ("bridge-repair", 0.5, 290), ("paint.95", 0.2, -0.15)],
+    [
+        ("tiger.95", 0.5, -0.8),
+        ("network", 0.5, -11),
+        ("bridge-repair", 0.5, 290),
+        ("paint.95", 0.2, -0.15),
+    ],
 )
 def test_public_files_are_learned(reference, name, blur, bound):
     settings = {"controller.horizon": 4, "controller.window": 4, "cost.discount": 1}
@@ -95,11 +106,17 @@ def test_the_command_writes_a_folder_and_never_overwrites_it(cli, tmp_path):
     manifest = json.loads((tmp_path / "r" / "manifest.json").read_text())
     assert manifest["format_version"] == 1 and "numba" in manifest["versions"]
     trace = pd.read_parquet(tmp_path / "r" / "trace.parquet")
-    assert trace.cost.mean() == pytest.approx(summary["average_cost"]) and trace.control[0] in ("run", "repair")
+    assert trace.cost.mean() == pytest.approx(summary["average_cost"]) and trace.control[0] in (
+        "run",
+        "repair",
+    )
     assert untimed(run(tmp_path / "r").summary) == untimed(summary)
 
     before = contents(tmp_path / "r")
-    for extra, words in [((), "already exists"), (("--resume", "--set", "run.seed=9"), "other settings")]:
+    for extra, words in [
+        ((), "already exists"),
+        (("--resume", "--set", "run.seed=9"), "other settings"),
+    ]:
         refused = cli(*arguments, *extra)
         assert refused.status == 2 and words in refused.err
     assert contents(tmp_path / "r") == before
@@ -132,7 +149,13 @@ def test_an_interrupted_run_resumes_to_the_same_result(tmp_path, monkeypatch, se
     with pytest.raises(InputError, match="unfinished run"):
         run(scenario, out=tmp_path / "r")
     seen = []
-    run(scenario, out=tmp_path / "r", resume=True, report=False, progress=lambda _, done, __: seen.append(done))
+    run(
+        scenario,
+        out=tmp_path / "r",
+        resume=True,
+        report=False,
+        progress=lambda _, done, __: seen.append(done),
+    )
     assert seen[0] > 1000 and contents(tmp_path / "r") == contents(tmp_path / "whole")
     assert not (tmp_path / "r" / "checkpoint").exists()
 
@@ -154,9 +177,21 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(tmp_path, monkeypatch)
 
 
 def test_a_run_killed_at_random_moments_resumes_to_the_same_result(tmp_path):
-    scenario = load("machine-repair", {"run.steps": 6_000_000, "run.trace_every": 500, "run.checkpoint_seconds": 0})
+    scenario = load(
+        "machine-repair",
+        {"run.steps": 6_000_000, "run.trace_every": 500, "run.checkpoint_seconds": 0},
+    )
     run(scenario, out=tmp_path / "whole", report=False)
-    command = [sys.executable, "-m", "adaptctl", "run", tmp_path / "whole", "--out", tmp_path / "r", "--resume"]
+    command = [
+        sys.executable,
+        "-m",
+        "adaptctl",
+        "run",
+        tmp_path / "whole",
+        "--out",
+        tmp_path / "r",
+        "--resume",
+    ]
     checkpoint = tmp_path / "r" / "checkpoint" / "state.npz"
 
     def stamp():

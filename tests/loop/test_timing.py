@@ -59,7 +59,9 @@ def test_the_plant_holds_the_newest_control_that_has_arrived():
 def test_reordered_outputs_are_put_back_in_order():
     trace, estimator, controller, log = watched({"timing.output.jitter": 5})
     assert (np.diff(log[log[:, 0] == 0, 1]) < 0).any()
-    assert len(estimator.pairs) >= 394 and estimator.pairs == pairs_of(trace)[: len(estimator.pairs)]
+    assert (
+        len(estimator.pairs) >= 394 and estimator.pairs == pairs_of(trace)[: len(estimator.pairs)]
+    )
     assert controller.pairs == estimator.pairs[: len(controller.pairs)]
 
 
@@ -68,7 +70,9 @@ def test_lost_and_overdue_outputs_are_missing_but_keep_their_applied_control():
     outputs = log[log[:, 0] == 0]
     delivered = set(outputs[outputs[:, 3] == 0, 1])
     assert {1, 2} <= set(outputs[:, 3]) and len(estimator.pairs) > 370
-    expected = [(u, y if step in delivered else None) for step, (u, y) in enumerate(pairs_of(trace))]
+    expected = [
+        (u, y if step in delivered else None) for step, (u, y) in enumerate(pairs_of(trace))
+    ]
     assert estimator.pairs == expected[: len(estimator.pairs)]
     overdue = outputs[outputs[:, 3] == 2]
     assert (overdue[:, 2] - overdue[:, 1] > 1 + 2).all()
@@ -88,7 +92,11 @@ def test_a_slow_planner_leaves_a_stale_plan_or_a_held_control(meanwhile, acts):
 
 @pytest.mark.parametrize(("burst", "length"), [(None, 1.25), (6, 6)])
 def test_outages_have_their_share_and_their_length(burst, length):
-    settings = {"timing.control.loss": 0.2, "timing.control.burst": burst, "timing.log_messages": True}
+    settings = {
+        "timing.control.loss": 0.2,
+        "timing.control.burst": burst,
+        "timing.log_messages": True,
+    }
     loop = Simulation(load("machine-repair", settings))
     loop.advance(20_000)
     lost = np.array([row[3] for row in loop.processes.log if row[0] == 2])

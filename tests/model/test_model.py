@@ -26,7 +26,10 @@ def log_of_zero(monkeypatch):
 def filtered(model, outputs, controls=None):
     state = new_filter(model.initial)
     controls = [0] * len(outputs) if controls is None else controls
-    possible = [filter_step(state, model.parameters, u, float(y)) for u, y in zip(controls, outputs, strict=True)]
+    possible = [
+        filter_step(state, model.parameters, u, float(y))
+        for u, y in zip(controls, outputs, strict=True)
+    ]
     return state.belief, possible
 
 
@@ -97,7 +100,9 @@ def test_poisson_draws_invert_the_distribution(rate):
 
 def test_mixture_noise_has_its_density_and_its_cells():
     model = Model([[1]], Gaussian([1.0], 4.0, MIXTURE))
-    parts = [(w, stats.norm(1 + 2 * mean, 2 * math.sqrt(variance))) for w, mean, variance in MIXTURE]
+    parts = [
+        (w, stats.norm(1 + 2 * mean, 2 * math.sqrt(variance))) for w, mean, variance in MIXTURE
+    ]
     density = sum(w * law.pdf(0.3) for w, law in parts)
     assert log_likelihood(model.parameters, 0, 0, 0.3) == pytest.approx(math.log(density))
     low, tail = sum(w * law.cdf(0) for w, law in parts), sum(w * law.sf(60) for w, law in parts)

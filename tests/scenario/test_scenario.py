@@ -34,7 +34,11 @@ def test_the_bundled_scenario_is_the_machine():
     [
         ("horizon = 4", "horizn = 4", "controller.horizn: unknown key. Did you mean 'horizon'"),
         ("[cost]", "[costs]", "costs: unknown key. Did you mean 'cost'"),
-        ("guess.emission", "guess.emision", "estimator.guess.emision: unknown key. Did you mean 'emission'"),
+        (
+            "guess.emission",
+            "guess.emision",
+            "estimator.guess.emision: unknown key. Did you mean 'emission'",
+        ),
         ("window = 3", "", "controller.window: is missing"),
         ("window = 3", "window = 0", "controller.window: should be greater than or equal to 1"),
         ("gamma = 5.0", "gamma = 0", "controller.gamma: cannot be 0"),
@@ -89,7 +93,9 @@ def test_arrays_survive_the_file_exactly(seed):
     everywhere = np.indices((2, 3, 3, 4))
     assert (back.model.states, back.model.controls) == (model.states, model.controls)
     assert (back.model.transition == model.transition).all()
-    assert (back.costs.at(*everywhere) == costs.at(*everywhere)).all() and back.costs.discount == 0.9
+    assert (
+        back.costs.at(*everywhere) == costs.at(*everywhere)
+    ).all() and back.costs.discount == 0.9
 
 
 def test_a_pomdp_file_gets_defaults_and_can_be_overridden(tmp_path):
@@ -124,7 +130,12 @@ def test_costs_of_another_model_are_refused():
 
 def test_assignments_are_toml_or_bare_words():
     given = ["a.b=inf", "a.c = full", 'v."x=y"=[1, 2]', "k=[emission, levels]"]
-    assert parse_assignments(given) == {"a.b": np.inf, "a.c": "full", 'v."x=y"': [1, 2], "k": ["emission", "levels"]}
+    assert parse_assignments(given) == {
+        "a.b": np.inf,
+        "a.c": "full",
+        'v."x=y"': [1, 2],
+        "k": ["emission", "levels"],
+    }
     with pytest.raises(InputError, match="table.key=value"):
         parse_assignments(["steps"])
 
