@@ -136,7 +136,7 @@ def test_assignments_are_toml_or_bare_words():
         'v."x=y"': [1, 2],
         "k": ["emission", "levels"],
     }
-    with pytest.raises(InputError, match="table.key=value"):
+    with pytest.raises(InputError, match=r"table\.key=value"):
         parse_assignments(["steps"])
 
 
