@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+from adaptctl.control.endless import solve_endless
+from adaptctl.control.exact import ExactPlanner
+from adaptctl.control.finite import solve_finite
+from adaptctl.control.pointbased import search
+from adaptctl.control.problem import new_problem
+from adaptctl.errors import InputError
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model
+from tests.control.belief_tree import tree_q
+from tests.models import MACHINE, MACHINE_COSTS, random_costs, random_model, random_rows
+
+
+@pytest.mark.parametrize("gamma", [np.inf, 20.0, 1.0, 0.025, -1.0, -0.025])
+@pytest.mark.parametrize("seed", range(6))
+def test_the_bounds_hold_at_every_belief_and_close_at_the_start(seed, gamma):
+    rng = np.random.default_rng(seed)
+    model = random_model(rng, 4, 2, 2, zeros=0.4 * (seed % 2))
+    costs = random_costs(rng, 4, 2, 2, discount=0.8 if seed > 2 else 1.0)
+    problem = new_problem(model, costs, 4, gamma)
+    beliefs = np.vstack([model.initial, random_rows(rng, (2, 4), zeros=0.3), np.eye(4)[:1]])
+    truth = np.array([tree_q(model, costs, 4, gamma, belief) for belief in beliefs])
+    for effort in (1e-5, 0.1):
+        solved = solve_finite(problem, model.initial, 1e-7, "point-based", effort=effort)
+        assert (solved.lower_q(beliefs) < truth + 1e-9).all()
+        assert (solved.q(beliefs) > truth - 1e-9).all()
+    assert solved.bounds(model.initial) == pytest.approx([truth[0].min()] * 2, abs=2e-7)
+
+
+def test_the_search_goes_on_from_the_exact_stages():
+    rng = np.random.default_rng(1)
+    model, costs = random_model(rng, 4, 2, 3), random_costs(rng, 4, 2, 3, discount=0.9)
+    problem = new_problem(model, costs, 5, 3.0)
+    exact = ExactPlanner(problem)
+    exact.plan(2)
+    solved = solve_finite(problem, model.initial, 1e-8, budget=exact.work + 1)
+    assert solved.search.layers == 3
+    truth = tree_q(model, costs, 5, 3.0, model.initial).min()
+    assert solved.bounds(model.initial) == pytest.approx([truth, truth], abs=2e-8)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_endless_bounds_enclose_the_value_of_a_long_exact_horizon(seed):
+    rng = np.random.default_rng(seed)
+    model = random_model(rng, 2, 3, 3, zeros=0.2)
+    costs = Costs.of(rng.uniform(-1, 2, (3, 2, 2, 3)), discount=[0.0, 0.5, 0.8][seed % 3])
+    beliefs = np.vstack([model.initial, random_rows(rng, (5, 2)), np.eye(2)])
+    truth = solve_finite(new_problem(model, costs, 120, np.inf), model.initial, 0).q(beliefs)
+    for effort in (1e-6, 1.0):
+        solved = solve_endless(model, costs, model.initial, 1e-4, effort)
+        assert (solved.lower_q(beliefs) < truth + 1e-8).all()
+        assert (solved.q(beliefs) > truth - 1e-8).all()
+    lower, upper = solved.bounds(model.initial)
+    assert upper - lower <= 1e-4
+
+
+def test_a_plan_keeps_the_vectors_that_its_value_rests_on(monkeypatch):
+    """Even with tiny tables and frequent collection, a step of lookahead never looks worse."""
+    monkeypatch.setattr(search, "MAX_WIDTH", 4)
+    monkeypatch.setattr(search, "MAX_NODE_ENTRIES", 20_000)
+    rng = np.random.default_rng(3)
+    model = Model(np.eye(5) * 0.8 + 0.2 * random_rows(rng, (3, 5, 5)), random_rows(rng, (5, 3)))
+    costs = Costs.of(rng.uniform(0, 1, (3, 5)), discount=0.9)
+    solved = solve_endless(model, costs, model.initial, 1e-9, effort=0.05)
+    vectors, _ = solved.first
+    beliefs = random_rows(rng, (500, 5), zeros=0.3)
+    promised = (beliefs @ vectors.T).min(axis=1) + solved.problem.scale.shift
+    assert len(vectors) > 4
+    assert (solved.q(beliefs).min(axis=1) <= promised + 1e-10).all()
+
+
+def test_an_endless_horizon_needs_a_discount():
+    with pytest.raises(InputError, match=r"cost\.discount"):
+        solve_endless(MACHINE, MACHINE_COSTS, MACHINE.initial, 1e-3)
