@@ -18,6 +18,13 @@ PLAIN_NOISE = ((1.0, 0.0, 1.0),)
 MAX_RATE = 1e9
 
 
+def output_names(given: Sequence[str] | None, matrix: Floats, states: int) -> tuple[str, ...]:
+    """Without names, the outputs are counted along whichever axis is not the states'."""
+    rows, columns = np.atleast_2d(matrix).shape[-2:]
+    count = rows if columns == states else columns
+    return checks.names(given, count if given is None else len(given), "outputs")
+
+
 @dataclass(frozen=True, eq=False)
 class Categorical:
     """Named outputs: one N x M matrix for all controls, or P x N x M with one for each."""
@@ -33,8 +40,7 @@ class Categorical:
                 "emission: should be one matrix (a row for each state), or one for each of the "
                 f"{len(controls)} controls, not {checks.shape_words(given.shape)}"
             )
-        count = given.shape[-1] if self.outputs is None else len(self.outputs)
-        outputs = checks.names(self.outputs, count, "outputs")
+        outputs = output_names(self.outputs, given, len(states))
         matrices = given.reshape(-1, *given.shape[-2:])
         places = ["emission"] if len(matrices) == 1 else [f"emission.{u}" for u in controls]
         return np.stack(

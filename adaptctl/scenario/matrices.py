@@ -17,6 +17,7 @@ from adaptctl.model.emission import (
     Emission,
     Gaussian,
     Poisson,
+    output_names,
 )
 from adaptctl.model.model import Model
 
@@ -114,8 +115,7 @@ def _emission(table: Table, states: Sequence[str], controls: Sequence[str]) -> E
     if not isinstance(emission, Mapping):
         return Categorical(emission, outputs)
     matrices = _by_control(emission, controls, "emission")
-    count = np.atleast_2d(matrices[0]).shape[1] if outputs is None else len(outputs)
-    outputs = checks.names(outputs, count, "outputs")
+    outputs = output_names(outputs, matrices[0], len(states))
     places = [f"emission.{name}" for name in controls]
     checked = [
         checks.stochastic(b, at, states, outputs) for b, at in zip(matrices, places, strict=True)

@@ -9,7 +9,7 @@ import tomli_w
 
 from adaptctl.errors import InputError
 from adaptctl.scenario.matrices import Table, model_table, step_table
-from adaptctl.scenario.schema import FORMAT_VERSION, Matrices, ScenarioFile
+from adaptctl.scenario.schema import FORMAT_VERSION, ComponentKeys, Matrices, ScenarioFile
 from adaptctl.scenario.source import Source
 
 if TYPE_CHECKING:
@@ -37,9 +37,14 @@ def scenario_files(
             document["cost"] = {"step": step, "final": costs.final, "discount": costs.discount}
             document["cost"] |= {"rewards": True} if costs.rewards else {}
 
-    document["controller"] = stated.get("controller", {}) | scenario.controller.model_dump()
+    document["controller"] = scenario.controller.model_dump() | {
+        key: value
+        for key, value in stated.get("controller", {}).items()
+        if key in ComponentKeys.model_fields
+    }
     # An estimator's unstated settings follow from its method, and some do not apply to it.
-    document["estimator"] = stated.get("estimator", {}) | {"method": scenario.estimator.method}
+    document["estimator"] = {"method": ""} | stated.get("estimator", {})
+    document["estimator"]["method"] = scenario.estimator.method
     if file.estimator.guess is not None:
         guess = model_table(scenario.guess)
         document["estimator"]["guess"] = {key: guess.get(key) for key in Matrices.model_fields}

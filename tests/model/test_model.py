@@ -1,5 +1,6 @@
 import math
 
+import numba
 import numpy as np
 import pytest
 from scipy import stats
@@ -13,14 +14,7 @@ from tests.models import random_model
 
 SENSOR = [[0.9, 0.1], [0.1, 0.9]]
 MIXTURE = [[0.7, -1.0, 0.5], [0.3, 2.0, 3.0]]
-# From Python the inner functions run uncompiled, where log(0) raises and gives no -inf.
-pytestmark = pytest.mark.usefixtures("log_of_zero")
-
-
-@pytest.fixture
-def log_of_zero(monkeypatch):
-    log = math.log
-    monkeypatch.setattr(math, "log", lambda x: log(x) if x else -math.inf)
+filter_step, log_likelihood = map(numba.njit, (filter_step, log_likelihood))
 
 
 def filtered(model, outputs, controls=None):
