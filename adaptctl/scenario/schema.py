@@ -8,6 +8,7 @@ from adaptctl.control.rules import Rule
 from adaptctl.control.settings import ControllerSettings
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.settings import RunSettings, TimingSettings
+from adaptctl.scenario.compare import CompareSettings
 from adaptctl.settings import Finite, Integer, Probability, Settings
 
 FORMAT_VERSION = 1
@@ -99,4 +100,4 @@ class ScenarioFile(Settings):
     plant: ComponentKeys = Field(ComponentKeys(), description="Your own plant.")
     rules: dict[str, Rule] = Field({}, description="Rules of thumb, by name.")
     study: dict[str, Any] = Field({}, description="What `study` varies.")
-    compare: dict[str, Any] = Field({}, description="Settings of `compare`.")
+    compare: CompareSettings = Field(CompareSettings(), description="Settings of `compare`.")

@@ -1,0 +1,45 @@
+"""The `[compare]` table."""
+
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from adaptctl.settings import Finite, Integer, Real, Settings
+
+
+class CompareSettings(Settings):
+    baseline: str | None = Field(
+        None, description="The rule in use, which savings are against. By default the first."
+    )
+    level: Finite = Field(0.9, ge=0.5, le=0.999, description="The coverage of every interval.")
+    draws: Integer = Field(
+        400, ge=20, le=100_000, description="Plants drawn from a fitted model's uncertainty."
+    )
+    steps: Integer | None = Field(
+        None,
+        ge=1000,
+        le=10**10,
+        description="Steps for a policy that has to be simulated. By default up to 2 million.",
+    )
+    search: bool = Field(True, description="Try longer horizons and windows.")
+    episodes: Integer = Field(
+        4000, ge=0, le=1_000_000, description="Episodes to simulate; 0 leaves that part out."
+    )
+    episode_steps: Integer | None = Field(
+        None,
+        ge=1,
+        le=10_000,
+        description="By default the horizon, or with a discount until it has fallen to 0.001.",
+    )
+    gammas: Annotated[tuple[Real, ...], Field(min_length=1, max_length=8)] | None = Field(
+        None,
+        description="Those of the episodes' table. By default inf, the controller's, and two that "
+        "suit the spread of the total cost.",
+    )
+
+    @field_validator("gammas")
+    @classmethod
+    def _not_zero(cls, gammas: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if 0 in (gammas or ()):
+            raise ValueError("cannot hold 0; a small positive gamma is very risk-averse")
+        return gammas
