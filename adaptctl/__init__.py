@@ -22,6 +22,9 @@ _HOMES = {
     "open_result": "adaptctl.api.report",
     "report": "adaptctl.api.report",
     "run": "adaptctl.api.run",
+    "fit": "adaptctl.api.fit",
+    "infer": "adaptctl.api.states",
+    "log_likelihood": "adaptctl.api.states",
 }
 
 __all__ = sorted(_HOMES)

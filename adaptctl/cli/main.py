@@ -11,6 +11,7 @@ from adaptctl.errors import InputError
 
 COMMANDS: list[str] = [
     "run",
+    "fit",
     "report",
 ]
 

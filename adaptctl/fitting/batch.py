@@ -1,18 +1,20 @@
 """The maximum-likelihood fit to a whole log: the best of several starts."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from adaptctl.arrays import Bools
+from adaptctl.arrays import Bools, Floats, Ints
+from adaptctl.estimation.assessment import compare, relabelled
 from adaptctl.fitting.em import Ascent, ascend
 from adaptctl.fitting.inference import Inference
 from adaptctl.fitting.log import Log
 from adaptctl.fitting.settings import FitSettings
 from adaptctl.fitting.starts import default_variance_floor, random_start
-from adaptctl.fitting.updates import Point, Updates
-from adaptctl.model.emission import GAUSSIAN, VARIANCE
-from adaptctl.model.model import Model
+from adaptctl.fitting.updates import UNVISITED, Point, Updates
+from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
+from adaptctl.model.model import Model, Parameters
 from adaptctl.progress import Progress, silent
 
 SCREENING = 1e4  # starts are compared at this many times the tolerance; only the best is finished
@@ -24,18 +26,12 @@ class BatchFit:
     """`model.initial` is the law of the state behind each sequence's first output."""
 
     model: Model
-    ascent: Ascent
+    log_likelihood: float
+    converged: bool
+    history: list[float]  # the log-likelihood after each sweep from the winning start
     reached: list[float]  # the log-likelihood from each start
     updates: Updates
     inference: Inference
-
-    @property
-    def log_likelihood(self) -> float:
-        return self.ascent.log_likelihood
-
-    @property
-    def converged(self) -> bool:
-        return self.ascent.converged
 
 
 def at_variance_floor(point: Point, updates: Updates) -> Bools:
@@ -53,9 +49,16 @@ def _merit(ascent: Ascent, updates: Updates) -> tuple[bool, float]:
 
 
 def fit_from(
-    start: Model, log: Log, settings: FitSettings | None = None, progress: Progress = silent
+    start: Model,
+    log: Log,
+    settings: FitSettings | None = None,
+    progress: Progress = silent,
+    in_order: bool = False,
 ) -> BatchFit:
-    """Fit from `start`, and from `settings.restarts - 1` random models with its structure."""
+    """Fit from `start`, and from `settings.restarts - 1` random models with its structure.
+
+    Hidden states get the labels that match the start best, or with `in_order` rising ones.
+    """
     settings = settings or FitSettings.read({})
     floor = 0.0
     if start.parameters.family == GAUSSIAN:
@@ -86,4 +89,49 @@ def fit_from(
         left = settings.max_iterations + 1 - len(best.history)
         finish = climb(best.point, tolerance, left, settings.restarts)
         best = finish._replace(history=best.history + finish.history[1:])
-    return BatchFit(start.with_parameters(*best.point), best, reached, updates, inference)
+    point = _tidied(best, start, settings, log, in_order)
+    model = start.with_parameters(*point)
+    return BatchFit(
+        model, best.log_likelihood, best.converged, best.history, reached, updates, inference
+    )
+
+
+def _tidied(best: Ascent, start: Model, settings: FitSettings, log: Log, in_order: bool) -> Point:
+    """With the labels settled, and rows that the log never reached back at their first values."""
+    parameters, initial = best.point
+    order = np.arange(len(initial))
+    if log.states is None:
+        wanted = _rising(parameters) if in_order else np.array(compare(parameters, start).order)
+        if _keeps_structure(start, settings, wanted):
+            order = wanted
+    parameters = relabelled(parameters, order)
+    unreached = best.expected.transitions.sum(axis=2)[:, order] <= UNVISITED
+    if settings.initial == "free":
+        parameters.transition[unreached] = start.transition[unreached]
+    if parameters.family == CATEGORICAL:
+        unreached = best.expected.emission.sum(axis=2)[:, order] <= UNVISITED
+        parameters.emission[unreached] = start.parameters.emission[unreached]
+    return Point(parameters, initial[order])
+
+
+def _rising(parameters: Parameters) -> Ints:
+    """By level or rate, or by the mean position of the output among the names."""
+    table = parameters.emission.mean(axis=0)
+    categorical = parameters.family == CATEGORICAL
+    means = table @ np.arange(table.shape[1]) if categorical else table[:, LEVEL]
+    return np.argsort(means, kind="stable")
+
+
+def _keeps_structure(start: Model, settings: FitSettings, order: Ints) -> bool:
+    """Whether the start's zeros and known parts are the same under these labels."""
+
+    def structure(parameters: Parameters, initial: Floats) -> list[Any]:
+        transition, emission = parameters[:2]
+        parts = [initial > 0, transition > 0 if settings.learns("transition") else transition]
+        if parameters.family == CATEGORICAL:
+            return [*parts, emission > 0 if settings.learns("emission") else emission]
+        learned = settings.learns("levels"), settings.learns("variances")
+        return parts + [emission[..., k] for k in range(emission.shape[2]) if not learned[k]]
+
+    moved = structure(relabelled(start.parameters, order), start.initial[order])
+    return all(map(np.array_equal, structure(start.parameters, start.initial), moved))

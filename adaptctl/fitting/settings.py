@@ -1,5 +1,6 @@
 """How a batch fit is made."""
 
+from functools import cached_property
 from typing import Literal
 
 from pydantic import Field
@@ -21,5 +22,10 @@ class FitSettings(Settings):
     )
     variance_floor: Finite | None = Field(None, gt=0, description="The least Gaussian variance.")
 
+    @cached_property
+    def as_estimator(self) -> EstimatorSettings:
+        """For what takes an estimator's settings, and reads only `known`."""
+        return EstimatorSettings.read({"known": self.known})
+
     def learns(self, part: Part) -> bool:
-        return EstimatorSettings.learns(self, part)  # type: ignore[arg-type]
+        return self.as_estimator.learns(part)

@@ -1,0 +1,173 @@
+"""`fit`: a model from a log."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from adaptctl.api.fit_result import Fit, Origin
+from adaptctl.api.states import BEFORE, BEHIND
+from adaptctl.errors import InputError
+from adaptctl.estimation.methods import resolve
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.fitting.batch import fit_from
+from adaptctl.fitting.online import replay_log
+from adaptctl.fitting.settings import FitSettings
+from adaptctl.fitting.starts import first_model
+from adaptctl.formats.log import NamedLog, read_log
+from adaptctl.model.emission import FAMILY_NAMES, LEVEL, VARIANCE, Categorical, Gaussian
+from adaptctl.model.model import Model
+from adaptctl.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from adaptctl.scenario.scenario import Scenario
+
+RESTARTS = 10  # without a guess
+MAX_STATES = 2000
+
+
+def fit(
+    log: Any = None,
+    output: str | None = None,
+    states: int | None = None,
+    *,
+    control: Any = None,
+    timing: str | None = None,
+    sequence: Any = None,
+    state: Any = None,
+    guess: "Model | Scenario | str | Path | None" = None,
+    emission: str | None = None,
+    initial: str = "free",
+    shared_variance: bool = False,
+    known: Sequence[str] | None = None,
+    method: str | None = None,
+    restarts: int | None = None,
+    seed: int = 0,
+    max_iterations: int | None = None,
+    tolerance: float | None = None,
+    variance_floor: float | None = None,
+    standard_errors: bool | None = None,
+    settings: Mapping[str, Any] | None = None,
+    progress: Progress = silent,
+) -> Fit:
+    """Fit a hidden Markov model to a log by maximum likelihood.
+
+    `log` is a CSV or Parquet file or a DataFrame, whose columns `output`, `control`, `sequence`
+    and `state` name; or it is an array of outputs, or a list of such arrays, and the other three
+    are arrays too. With a control, `timing` is "control-first" or "output-first".
+
+    A `guess` gives the start, the names, the structural zeros and the known parts. Without one,
+    the best of `restarts` seeded starts is kept, and states come in rising order. `method` names
+    an online estimator to replay the log through instead. `settings` are dotted keys, such as
+    {"estimator.memory": 5000}, for that estimator and for the guess.
+    """
+    whole = isinstance(states, int | np.integer) and not isinstance(states, bool)
+    if states is not None and not (whole and 1 <= states <= MAX_STATES):
+        raise InputError(f"states: should be a whole number from 1 to {MAX_STATES:,}")
+    scenario, estimator = _read_guess(guess, dict(settings or {}), method)
+    given = scenario.guess if scenario else guess if isinstance(guess, Model) else None
+    if given is not None and states not in (None, len(given.states)):
+        raise InputError(f"states: is {states}, but the guess has {len(given.states)}")
+    if given is None and states is None and state is None:
+        raise InputError("give the number of states (--states), a guess, or an observed state")
+    if isinstance(output, str) and isinstance(state, str) and output == state:
+        output = None
+
+    progress("Reading the log", 0, None)
+    roles = {"output": output, "control": control, "sequence": sequence, "state": state}
+    named = read_log(log, **roles, timing=timing, family=emission, model=given, state_count=states)
+    if np.isnan(named.log.outputs).all():
+        raise InputError("every output of the log is missing")
+    if shared_variance and named.family != "gaussian":
+        raise InputError(f"shared_variance: {named.family} outputs have no variance")
+    shows_state = output is None and state is not None and (log is None or isinstance(state, str))
+    if known is not None:
+        estimator["known"] = [known] if isinstance(known, str) else list(known)
+    if given is not None:
+        start = _shared(given) if shared_variance else given
+    elif estimator.get("known"):
+        raise InputError("known: needs a guess, to say what the known parts are")
+    else:
+        start = _own_start(named, states or len(named.states), shared_variance, shows_state)
+        estimator["known"] = ["emission"] * shows_state
+
+    batch = {"initial": initial, "restarts": restarts, "max_iterations": max_iterations}
+    batch |= {"tolerance": tolerance, "variance_floor": variance_floor}  # type: ignore[dict-item]
+    batch = {key: value for key, value in batch.items() if value is not None}
+    origin = Origin(
+        name=Path(log).name if isinstance(log, str | PathLike) else None,
+        columns={role: name for role, name in roles.items() if isinstance(name, str)},
+        timing=timing if control is not None else None,
+        guessed=given is not None,
+        scenario=scenario,
+        known=tuple(estimator.get("known", ())),
+        initial_is=BEHIND if method is None else scenario.initial_is if scenario else BEFORE,
+        standard_errors=standard_errors,
+    )
+    if method is not None:
+        for key in batch.keys() - {"initial"} | ({"initial"} if initial != "free" else set()):
+            raise InputError(f"{key}: applies to the batch fit, not to an online method")
+        chosen = EstimatorSettings.read(estimator | {"method": method}, "estimator")
+        return Fit(replay_log(start, named.log, chosen, progress), named, origin, progress)
+
+    if scenario is not None:
+        start = _with_open_first_law(start, scenario.initial_is == BEFORE, timing)
+    searches = given is None and len(start.states) > 1 and not named.log.fully_observed
+    defaults = {"restarts": RESTARTS if searches else 1, "seed": seed, "known": origin.known}
+    batch_settings = FitSettings.read(defaults | batch)
+    resolve(EstimatorSettings.read({"method": "none", "known": origin.known}), start)  # checks it
+    result = fit_from(start, named.log, batch_settings, progress, in_order=given is None)
+    return Fit(result, named, origin, progress)
+
+
+def _read_guess(
+    guess: Any, settings: dict[str, Any], method: str | None
+) -> tuple["Scenario | None", dict[str, Any]]:
+    """The guess's scenario, if it has one, and the estimator's settings that apply here."""
+    keys = {f"estimator.{key}": key for key in EstimatorSettings.model_fields}
+    estimator = {keys[key]: settings.pop(key) for key in list(settings) if key in keys}
+    for key in estimator.keys() - {"known"}:
+        if method is None or key == "method":
+            raise InputError(f"estimator.{key}: first choose an online estimator with --method")
+    if guess is None or isinstance(guess, Model):
+        for key in settings:
+            raise InputError(
+                f"{key}: without a scenario as the guess, only estimator settings apply"
+            )
+        return None, estimator
+    from adaptctl.scenario.load import load
+
+    scenario = load(guess, settings)
+    own = scenario.estimator
+    kept = None if method == own.method else {"known", "memory"}
+    return scenario, own.model_dump(include=kept, exclude_defaults=True) | estimator
+
+
+def _own_start(named: NamedLog, count: int, shared_variance: bool, shows_state: bool) -> Model:
+    if count > MAX_STATES:
+        raise InputError(f"state: the column holds {count:,} states; the limit is {MAX_STATES:,}")
+    names = named.states or [str(j) for j in range(count)]
+    family = FAMILY_NAMES.index(named.family)
+    start = first_model(named.log, family, names, named.controls, named.outputs, shared_variance)
+    if not shows_state:
+        return start
+    identity = Categorical(np.eye(count), names)
+    return Model(start.transition, identity, states=names, controls=named.controls)
+
+
+def _shared(guess: Model) -> Model:
+    table = guess.parameters.emission[0]
+    emission = Gaussian(table[:, LEVEL], table[:, VARIANCE].mean(), guess.parameters.noise)
+    return Model(
+        guess.transition, emission, guess.initial, states=guess.states, controls=guess.controls
+    )
+
+
+def _with_open_first_law(guess: Model, before_control: bool, timing: str | None) -> Model:
+    """Even odds on the states that the scenario allows behind the first output."""
+    possible = guess.initial
+    if before_control and timing != "output-first":
+        possible = (possible @ guess.transition).sum(axis=0)
+    return guess.with_parameters(guess.parameters, (possible > 0) / np.count_nonzero(possible))

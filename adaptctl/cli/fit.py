@@ -1,0 +1,95 @@
+"""`adaptctl fit`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from adaptctl.cli import common
+
+
+def _option(metavar: str, words: str) -> Any:
+    return typer.Option(metavar=metavar, help=words, show_default=False)
+
+
+def command(
+    log: Annotated[Path, typer.Argument(metavar="LOG", help="A CSV or Parquet file.")],
+    output: Annotated[str | None, _option("COLUMN", "The column of outputs.")] = None,
+    states: Annotated[int | None, _option("N", "The number of states.")] = None,
+    control: Annotated[str | None, _option("COLUMN", "The controls; needs --timing.")] = None,
+    timing: Annotated[
+        str | None,
+        _option(
+            "control-first|output-first",
+            "Whether a row's control came before its output, or was chosen after it.",
+        ),
+    ] = None,
+    sequence: Annotated[str | None, _option("COLUMN", "Which sequence a row is in.")] = None,
+    state: Annotated[str | None, _option("COLUMN", "The state, where it was observed.")] = None,
+    guess: Annotated[
+        str | None,
+        _option("SCENARIO", "Start from its first guess; keep its names, zeros and known parts."),
+    ] = None,
+    emission: Annotated[
+        str | None,
+        _option("categorical|gaussian|poisson", "The outputs' family; by default, as they look."),
+    ] = None,
+    initial: Annotated[
+        str, _option("free|stationary", "The law of each sequence's first state; by default free.")
+    ] = "free",
+    shared_variance: Annotated[
+        bool, typer.Option("--shared-variance", help="One Gaussian variance for all states.")
+    ] = False,
+    known: Annotated[
+        list[str] | None,
+        _option("PART", "Keep the guess's transition, emission, levels or variances; repeatable."),
+    ] = None,
+    method: Annotated[
+        str | None, _option("NAME", "Replay the log through this online estimator instead.")
+    ] = None,
+    restarts: Annotated[int | None, _option("N", "Starts: 10, or 1 with a guess.")] = None,
+    seed: Annotated[int, _option("N", "Seed of the random starts; by default 0.")] = 0,
+    max_iterations: Annotated[int | None, _option("N", "Sweeps from one start: 2000.")] = None,
+    tolerance: Annotated[
+        float | None, _option("X", "Stop when a step promises less log-likelihood than this.")
+    ] = None,
+    variance_floor: Annotated[float | None, _option("X", "The least Gaussian variance.")] = None,
+    standard_errors: Annotated[
+        bool | None, typer.Option(help="By default computed unless the model is very large.")
+    ] = None,
+    assignments: common.SetOption = None,
+    as_json: common.JsonOption = False,
+    out: common.OutOption = None,
+    report: common.ReportOption = True,
+) -> None:
+    """Fit a model to a log of outputs, with standard errors and the likely states."""
+    common.check_out(out)
+    with common.progress_bar() as progress:
+        from adaptctl.api.fit import fit
+        from adaptctl.scenario.overrides import parse_assignments
+
+        result = fit(
+            log,
+            output,
+            states,
+            control=control,
+            timing=timing,
+            sequence=sequence,
+            state=state,
+            guess=guess,
+            emission=emission,
+            initial=initial,
+            shared_variance=shared_variance,
+            known=known,
+            method=method,
+            restarts=restarts,
+            seed=seed,
+            max_iterations=max_iterations,
+            tolerance=tolerance,
+            variance_floor=variance_floor,
+            standard_errors=standard_errors,
+            settings=parse_assignments(assignments),
+            progress=progress,
+        )
+        result.findings()  # the standard errors are computed here, while the bar shows
+    common.deliver(result, as_json, out, report)

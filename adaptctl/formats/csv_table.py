@@ -1,0 +1,140 @@
+"""The wanted columns of a CSV file, as programs, spreadsheets and people write them."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from adaptctl.errors import InputError
+from adaptctl.formats.columns import Column, folded, matches, position
+
+HEADER_WITHIN = 50  # rows; titles and export details may stand above it
+SEPARATORS = ",;\t|"
+TOTALS = ("total", "totals", "grand total", "sum")
+
+Rows = Iterator[tuple[int, list[str]]]
+
+
+def _rows(content: bytes, separator: str, above: int = 0, strict: bool = False) -> Rows:
+    """Each row with the line that it starts on. Slow, so only for headers and for messages."""
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
+    reader, line = csv.reader(lines, delimiter=separator, strict=strict), above + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"line {line}: is not valid CSV ({error}). Check its quotes") from None
+
+
+def _is_filler(text: str) -> bool:
+    return not text.strip(f' \N{NO-BREAK SPACE}"{SEPARATORS}') or text.startswith("```")
+
+
+def _find_header(content: bytes, names: Sequence[str]) -> tuple[str, int, list[str]]:
+    """The separator, line and cells of the first row that names the most wanted columns."""
+    candidates = []
+    for separator in SEPARATORS:
+        rows = list(islice(_rows(content, separator), HEADER_WITHIN))
+        for line, cells in rows:
+            if not _is_filler("".join(cells)):
+                found = sum(bool(matches(name, cells)) for name in names)
+                # A title may repeat a column's name, but it is narrower than the table.
+                fits = len(cells) == len(rows[-1][1])
+                candidates.append(((found, len(cells) > 1 and fits, -line), separator, line, cells))
+    if not candidates:
+        raise InputError("is empty. A log needs a row of column names, and a row for each step")
+    return max(candidates, key=lambda candidate: candidate[0])[1:]
+
+
+def _as_utf8(content: bytes) -> bytes:
+    try:
+        return content.decode("utf-8-sig").encode().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f'line {line}: is not UTF-8 text. Save the log as "CSV UTF-8", or as Parquet'
+        ) from None
+
+
+def csv_columns(path: Path, content: bytes, names: Sequence[str]) -> list[Column]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+
+    content = _as_utf8(content)
+    separator, header_line, header = _find_header(content, names)
+    positions = [position(name, header) for name in names]
+    above = header_line + sum(cell.count("\n") for cell in header)
+    body = b"".join(content.split(b"\n", above)[above:]).rstrip(b" \n") + b"\n"
+    if len(header) == 1:  # nothing to separate, so a comma is a decimal comma
+        separator = "\t"
+
+    def data_rows(strict: bool = False) -> Rows:
+        for line, cells in _rows(body, separator, above, strict):
+            gap = len(header) == 1 and not "".join(cells).startswith("```")
+            if gap or not _is_filler("".join(cells)):
+                yield line, cells
+
+    def place(row: int) -> str:
+        return f"{path}, line {next(islice(data_rows(), row, None))[0]}"
+
+    if not body.strip():
+        raise InputError("has column names but no rows")
+    if len(header) == 1 and (body.startswith(b"\n") or b"\n\n" in body):
+        line = next(line for line, cells in data_rows() if not cells)
+        raise InputError(
+            f"line {line}: is blank, which in a log of one column could be a missing output or "
+            "just a gap. Write NA there, or delete the line"
+        )
+    keys = [str(k) for k in range(len(header))]
+    try:
+        table = pa.csv.read_csv(
+            pa.BufferReader(body),
+            pa.csv.ReadOptions(column_names=keys, use_threads=False),
+            pa.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "skip" if _is_filler(row.text) else "error",
+            ),
+            pa.csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+        )
+    except pa.ArrowInvalid as error:
+        for line, row in data_rows(strict=True):
+            if len(row) != len(header):
+                raise InputError(
+                    f"line {line}: has {len(row)} cells, but the header on line {header_line} "
+                    f"has {len(header)}. Give each row one cell for each column, and put quotes "
+                    f"around any cell that holds {separator!r}"
+                ) from None
+        raise InputError(f"is not valid CSV: {error}") from None
+    cells = [pc.utf8_trim_whitespace(column) for column in table.columns]
+    if b'"' in body and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in table.columns):
+        for _ in data_rows(strict=True):  # a quote left open swallows the rows below it
+            pass
+    used = ~pc.starts_with(cells[0], "```").to_numpy()
+    if len(header) > 1:
+        used &= sum(pc.binary_length(column).to_numpy() for column in cells) > 0
+    if not used.any():
+        raise InputError("has column names but no rows")
+    last = int(np.flatnonzero(used)[-1])
+    words = [k for k, column in enumerate(cells) if folded(column[last].as_py()) in TOTALS]
+    if any(pc.sum(pc.equal(cells[k], cells[k][last])).as_py() == 1 for k in words):
+        line = max(line for line, _ in data_rows())
+        raise InputError(f"line {line}: looks like a row of totals, not a step. Delete it")
+    repeated = used.copy()
+    for column, name in zip(cells, header, strict=True):
+        repeated &= pc.equal(column, name.strip()).to_numpy()
+    if repeated.any() and len(header) > 1:
+        line = next(islice(data_rows(), int(used[: repeated.argmax()].sum()), None))[0]
+        raise InputError(
+            f"line {line}: repeats the header. If logs were joined here, delete the line and add "
+            "a column that names each row's sequence"
+        )
+    return [
+        Column(name, cells[k].filter(used).combine_chunks(), place, typed=True)
+        for name, k in zip(names, positions, strict=True)
+    ]

@@ -1,0 +1,78 @@
+"""The wanted columns of a CSV file, a Parquet file, a DataFrame or a mapping of arrays."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adaptctl.errors import InputError, located
+from adaptctl.fitting.log import numbered_row
+from adaptctl.formats.columns import Column, position
+from adaptctl.formats.csv_table import csv_columns
+
+MAX_BYTES = 2_000_000_000
+MAX_ROWS = 125_000_000
+
+
+def array_column(name: str, values: Any) -> Column:
+    """From anything that NumPy takes, in one dimension or as one column."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.ma.filled(
+            values.astype(float if values.dtype.kind in "iuf" else object), np.nan
+        )
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"{name}: should be one value for each row") from None
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(
+            f"{name}: should be one value for each row, not an array of shape {array.shape}. "
+            "Give several sequences as a list of arrays"
+        )
+    return Column(name, array, numbered_row)
+
+
+def table_columns(table: Any, names: Sequence[str]) -> list[Column]:
+    """From a DataFrame, or a mapping of names to arrays."""
+    keys = list(table.keys())
+    header = [str(key) for key in keys]
+    return [array_column(name, table[keys[position(name, header)]]) for name in names]
+
+
+def file_columns(path: Path, names: Sequence[str]) -> list[Column]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: is over the limit of {MAX_BYTES / 1e9:g} GB. Split it")
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+    read = _parquet_columns if content.startswith(b"PAR1") else csv_columns
+    with located(path):
+        return read(path, content, names)
+
+
+def _parquet_columns(path: Path, content: bytes, names: Sequence[str]) -> list[Column]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    columns = []
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        if file.metadata.num_rows > MAX_ROWS:
+            raise InputError(f"has {file.metadata.num_rows:,} rows; the limit is {MAX_ROWS:,}")
+        header = file.schema_arrow.names
+        for name in names:
+            values = file.read([header[position(name, header)]]).column(0)
+            if pa.types.is_nested(values.type):
+                raise InputError(f"column '{name}' holds {values.type}, not one value in each row")
+            if pa.types.is_dictionary(values.type):
+                values = values.cast(values.type.value_type)
+            columns.append(
+                Column(name, values.combine_chunks(), lambda row: f"{path}, {numbered_row(row)}")
+            )
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"is a damaged Parquet file: {error}") from None
+    return columns

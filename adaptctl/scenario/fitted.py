@@ -1,0 +1,51 @@
+"""A fitted model as a scenario file, with commented lines where its costs belong."""
+
+import tomllib
+from typing import Any
+
+from adaptctl.model.model import Model
+from adaptctl.scenario.matrices import model_table
+from adaptctl.scenario.scenario import Scenario
+from adaptctl.scenario.schema import FORMAT_VERSION
+from adaptctl.scenario.writing import to_toml
+
+
+def _commented(words: str, tables: dict[str, Any]) -> str:
+    """Two marks before the words, so that taking one off every line leaves valid TOML."""
+    lines = [f"## {line}" for line in words.split("\n")]
+    lines += [f"# {line}" for line in to_toml(tables).strip().split("\n")]
+    return "\n" + "\n".join(lines) + "\n"
+
+
+def fitted_toml(
+    title: str,
+    model: Model,
+    extras: dict[str, Any],
+    uncertainty: dict[str, Any],
+    guess: Scenario | None,
+) -> str:
+    """`extras` are further keys of `[model]`. A guess's costs and controller carry over."""
+    document = {"format_version": FORMAT_VERSION, "title": title}
+    text = to_toml(document | {"model": model_table(model) | extras})
+    if guess is not None and guess.costs is not None:
+        theirs = tomllib.loads(guess.to_toml())
+        controller = dict(theirs["controller"])
+        for key in ("thresholds", "component", "options"):  # these were for other numbers or files
+            controller.pop(key, None)
+        kept = {"cost": theirs["cost"], "controller": controller, "rules": theirs.get("rules")}
+        text += "\n## The costs and the controller are those of the guess." + to_toml(kept)
+    else:
+        zeros = [0] * len(model.states)
+        text += _commented(
+            "To control this plant, uncomment the two tables below and fill them in.\n"
+            "A step's cost is one number for each state, in the order of `states`.",
+            {"cost": {"step": dict.fromkeys(model.controls, zeros)}},
+        )
+        text += _commented(
+            "The horizon is the steps planned ahead, and the window the pairs remembered.",
+            {"controller": {"horizon": 4, "window": 3}},
+        )
+    if uncertainty:
+        text += "\n## How sure the fit is. Remove this table if you change the model by hand."
+        text += to_toml({"model.uncertainty": uncertainty})
+    return text

@@ -1,0 +1,141 @@
+"""Likelihoods and fits beside hmmlearn, and the calibration of a fit's uncertainty.
+
+hmmlearn runs with `implementation="scaling"`. Both sides get the same array through their public
+functions, on one core. The log-likelihood is of 100,000 outputs. A fit is to 20,000, from the same
+start.
+"""
+
+import logging
+import statistics
+
+import numpy as np
+from hmmlearn.hmm import CategoricalHMM, GaussianHMM
+
+import adaptctl
+from adaptctl import Gaussian, Model
+from adaptctl.fitting.inference import Inference
+from adaptctl.fitting.log import Log
+from adaptctl.fitting.settings import FitSettings
+from adaptctl.fitting.uncertainty import draw_models
+from adaptctl.fitting.updates import Point, Updates, stationary_law
+from tests.benchmarks.harness import Figure, cpu_seconds
+from tests.models import MACHINE, MACHINE_GUESS, random_rows
+from tests.streams import draw_stream
+
+CASES = [(states, family) for states in (2, 8, 32) for family in ("categorical", "Gaussian")]
+PEER_TOLERANCE = 0.01
+
+
+def problem(states, family, steps, seed=1):
+    """Outputs of a sticky random model, and a start that is off in every parameter."""
+    rng, stay = np.random.default_rng([states, seed]), np.eye(states)
+    transition = 0.7 * stay + 0.3 * random_rows(rng, stay.shape)
+    if family == "Gaussian":
+        levels = 2.0 * np.arange(states)
+        emission = Gaussian(levels)
+        rough = Gaussian(levels + rng.normal(0, 0.4, states), np.full(states, 1.5))
+    else:
+        width = max(4, states)
+        emission = 0.5 * np.eye(states, width) + 0.5 * random_rows(rng, (states, width))
+        rough = 0.5 * emission + 0.5 / width
+    outputs = draw_stream(Model(transition, emission), steps, seed).outputs
+    outputs = outputs if family == "Gaussian" else outputs.astype(int)
+    return outputs[:, None], Model(0.5 * stay + 0.5 / states, rough)
+
+
+def peer_at(model, iterations=10_000):
+    options = {"implementation": "scaling", "init_params": "", "n_iter": iterations}
+    table = model.emission[0].copy()
+    if model.outputs:
+        peer = CategoricalHMM(len(table), tol=PEER_TOLERANCE, **options)
+        peer.emissionprob_ = table
+    else:
+        peer = GaussianHMM(len(table), tol=PEER_TOLERANCE, covars_prior=0, **options)
+        peer.means_, peer.covars_ = table[:, :1], table[:, 1:]
+    peer.startprob_, peer.transmat_ = model.initial.copy(), model.transition[0].copy()
+    return peer
+
+
+def plain_em(start, outputs):
+    """The iterations that hmmlearn would take, and the likelihood that it would reach."""
+    inference = Inference(Log.of(outputs[:, 0]), start.parameters)
+    updates = Updates(start, FitSettings(), 1e-9)
+    point, values = Point(start.parameters, start.initial), [-np.inf]
+    while len(values) < 3 or values[-1] - values[-2] >= PEER_TOLERANCE:
+        expected = inference.expect(*point)
+        values.append(expected.log_likelihood)
+        point = updates.point_at(updates.step(point, expected)[0])
+    return len(values) - 1, values[-1]
+
+
+def likelihood_ratio(states, family):
+    outputs, model = problem(states, family, 100_000)
+    peer = peer_at(model)
+    assert abs(adaptctl.log_likelihood(model, outputs) - peer.score(outputs)) < 1e-6
+    own = cpu_seconds(lambda: adaptctl.log_likelihood(model, outputs))
+    theirs = cpu_seconds(lambda: peer.score(outputs))
+    return theirs / own, f"{own * 1e4:.1f} against {theirs * 1e4:.0f} ns an output"
+
+
+def fit_ratio(states, family):
+    outputs, start = problem(states, family, 20_000)
+    iterations, reached = plain_em(start, outputs)
+    timed = iterations if states < 32 else 10
+    peer = peer_at(start, 10_000 if states < 32 else timed).fit(outputs)
+    assert peer.monitor_.iter == timed
+    theirs = cpu_seconds(lambda: peer_at(start, timed).fit(outputs), repeats=2) * iterations / timed
+    fit = adaptctl.fit(outputs, guess=start)
+    assert fit.converged and fit.log_likelihood >= reached
+    own = cpu_seconds(lambda: adaptctl.fit(outputs, guess=start))
+    detail = (
+        f"{own * 1e3:.1f} against {theirs * 1e3:,.0f} ms; {fit.log_likelihood - reached:.2g} higher"
+    )
+    return theirs / own, detail
+
+
+def repair_on_scrap_cost(model):
+    """The average cost of repairing after each scrap part, from the chain of (state, control)."""
+    scrap = model.emission[0, :, 2]
+    choice = np.stack([1 - scrap, scrap], axis=1)
+    chain = np.einsum("uij,jv->iujv", model.transition, choice).reshape(4, 4)
+    return stationary_law(chain) @ [0, 3, 2, 3]
+
+
+def coverage(truth, steps, logs=200):
+    rng, hits = np.random.default_rng(0), 0
+    for seed in range(logs):
+        stream = draw_stream(truth, steps, seed)
+        fit = adaptctl.fit(
+            stream.outputs, control=stream.controls, timing="control-first", guess=MACHINE_GUESS
+        )
+        costs = [repair_on_scrap_cost(m) for m in draw_models(fit.model, fit.uncertainty, 100, rng)]
+        low, high = np.quantile(costs, [0.05, 0.95], method="weibull")
+        hits += low <= repair_on_scrap_cost(truth) <= high
+    return 100 * hits / logs
+
+
+def measure():
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    for name, ratio_of, least, mean in (
+        ("Log-likelihood", likelihood_ratio, 2, 4),
+        ("Fit", fit_ratio, 8, 20),
+    ):
+        ratios = []
+        for states, family in CASES:
+            ratio, detail = ratio_of(states, family)
+            ratios.append(ratio)
+            yield Figure(
+                f"{name}, {states} states, {family}", ratio, "times", (">=", least), detail
+            )
+        yield Figure(
+            f"{name}, geometric mean", statistics.geometric_mean(ratios), "times", (">=", mean)
+        )
+    never_heals = Model([[[0.93, 0.07], [0, 1]], MACHINE.transition[1]], MACHINE.emission[0])
+    for name, truth, steps in (
+        ("machine repair, 1,000 rows", MACHINE, 1000),
+        ("machine repair, 10,000 rows", MACHINE, 10_000),
+        ("a truth on the boundary, 3,000 rows", never_heals, 3000),
+    ):
+        share = coverage(truth, steps)
+        yield Figure(f"Coverage, {name}", share, "%", (">=", 85))
+        yield Figure(f"Coverage, {name}", share, "%", ("<=", 97))
