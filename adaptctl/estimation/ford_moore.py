@@ -96,6 +96,9 @@ def init(settings: EstimatorSettings, guess: Model) -> FordMooreState:
         defaults["level_weights"] = printed["level_weights"] = "smoothed"
     settings = settings.filled(defaults, printed)
     gain = gain_of(settings, offset, by_steps=method == RPE)
+    if categorical and method != LS and not settings.as_printed and settings.learns("emission"):
+        # Such outputs say little of the state, and large first steps lose the labels.
+        gain = gain._replace(offset=settings.gain_offset or 200.0)
     emission_gain = gain if categorical or method == LS else gain_of(settings, 1)
     iterate = new_iterate(settings, guess, gain, emission_gain)
 

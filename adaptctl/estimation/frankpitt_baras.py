@@ -19,14 +19,13 @@ from adaptctl.estimation.iterate import (
     report,
 )
 from adaptctl.estimation.settings import EstimatorSettings
-from adaptctl.estimation.smoother import SKIPPED, LagRing, check_lag, end_sequence, new_ring, push
+from adaptctl.estimation.smoother import LagRing, end_sequence, following, new_ring, record, smooth
 from adaptctl.jit import inner
 from adaptctl.model.emission import CATEGORICAL
 from adaptctl.model.filter import Filter, filter_step, new_filter
 from adaptctl.model.likelihood import emission_index
 from adaptctl.model.model import Model, Parameters
 
-LAG = 4
 LEAST_FREQUENCY = 1e-12
 
 
@@ -40,40 +39,38 @@ class FrankpittBarasState(NamedTuple):
     state_frequency: Floats  # Gamma: (1 or P, N, M)
     control_counts: Floats  # (P,)
     output_counts: Floats  # (1 or P, M)
+    work: Floats  # (2, N): a row of zeta, and the smoothed law of the state behind the output
     seen: Floats  # (M,), zero between steps
     frequency_gain: float  # q, or 0 for 1 / (count + 10)
 
 
-def check(settings: EstimatorSettings, guess: Model) -> None:
-    check_lag(settings.lag or LAG, guess)
-
-
 def init(settings: EstimatorSettings, guess: Model) -> FrankpittBarasState:
     settings = settings.filled(
-        DEFAULTS | {"gain_scale": 1.0, "lag": LAG, "frequency_gain": "decreasing"},
+        DEFAULTS | {"gain_scale": 1.0, "lag": 4, "frequency_gain": "decreasing"},
         AS_PRINTED | {"frequency_gain": 0.01},
     )
     transition, emission, family, _ = guess.parameters
     gain = gain_of(settings, 0 if settings.as_printed else 100, by_steps=True)
-    emission_gain = gain if family == CATEGORICAL else gain._replace(by_steps=False)
+    emission_gain = gain if family == CATEGORICAL else gain_of(settings, max(gain.offset, 1))
     columns = np.maximum(emission.sum(axis=1, keepdims=True), LEAST_FREQUENCY)
     return FrankpittBarasState(
         guess.parameters.copy(),
         np.zeros(2, np.int64),
         new_iterate(settings, guess, gain, emission_gain),
         new_filter(guess.initial),
-        new_ring(settings.lag or 0, len(guess.states)),
+        new_ring((settings.lag or 0) + 1, len(guess.states)),
         np.maximum(transition / len(guess.states), LEAST_FREQUENCY),
         np.maximum(emission / columns, LEAST_FREQUENCY),
         np.zeros(len(transition)),
         np.zeros((len(emission), emission.shape[2])),
+        np.zeros((2, len(guess.states))),
         np.zeros(emission.shape[2]),
         settings.frequency_gain if isinstance(settings.frequency_gain, float) else 0.0,
     )
 
 
 def restart(state: FrankpittBarasState, initial: Floats) -> None:
-    end_sequence(state.ring, state.bayes.belief)
+    end_sequence(state.ring)
     restart_filter(state.bayes, initial)
 
 
@@ -97,22 +94,20 @@ def step(state: FrankpittBarasState, control: int, output: float, before: int, a
     state.tally[STEPS] += 1
     possible = filter_step(state.bayes, raw, control, output)
     state.tally[IMPOSSIBLE] += not possible
-    slot = push(
-        ring, state.bayes, raw.transition[control], control if possible else SKIPPED, output
-    )
-    u, y, occupancy, n = (
-        ring.controls[slot],
-        ring.outputs[slot],
-        ring.occupancy,
-        ring.occupancy.size,
-    )
-    if u != SKIPPED:
-        rows, zeta, pairs = iterate.transition, ring.scratch, state.pair_frequency[u]
+    record(ring, state.bayes, control, output, possible)
+    smooth(ring, raw.transition)
+    t, n = following(ring, ring.newest[0]), ring.beta.size
+    u, y, zeta, occupancy = ring.controls[t], ring.outputs[t], state.work[0], state.work[1]
+    if ring.teaches[t]:
+        rows, pairs = iterate.transition, state.pair_frequency[u]
+        for j in range(n):
+            occupancy[j] = 0.0
         state.control_counts[u] = min(state.control_counts[u] + 1, iterate.memory)
         q = state.frequency_gain or 1.0 / (state.control_counts[u] + 10)
         for i in range(n):
             for j in range(n):
-                zeta[j] = ring.back[slot, j, i] * occupancy[j]
+                zeta[j] = ring.alpha[t, i] * rows.raw[u, i, j] * ring.ahead[t, j]
+                occupancy[j] += zeta[j]
             _gather_score(rows.raw[u, i], rows.free[u, i], pairs[i], zeta, rows.sums[u, i])
             for j in range(n):
                 pairs[i, j] = max(pairs[i, j] + q * (zeta[j] - pairs[i, j]), LEAST_FREQUENCY)

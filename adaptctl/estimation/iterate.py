@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl.arrays import Bools, Floats, Ints
+from adaptctl.estimation.layout import FIXED, layout_of, tables
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.jit import inner
 from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
@@ -64,19 +65,6 @@ class Iterate(NamedTuple):
     frozen: bool
 
 
-def free_entries(settings: EstimatorSettings, guess: Model) -> tuple[Bools, Bools]:
-    """Which entries of the transition and emission tables are learned."""
-    transition, emission, family, _ = guess.parameters
-    free = [
-        (table > 0) & ((table > 0).sum(2, keepdims=True) > 1) for table in (transition, emission)
-    ]
-    if family != CATEGORICAL:
-        free[1] = (emission > 0) | (family == GAUSSIAN)
-        free[1][..., LEVEL] &= settings.learns("levels")
-        free[1][..., VARIANCE:] &= settings.learns("variances")
-    return free[0] & settings.learns("transition"), free[1] & settings.learns("emission")
-
-
 def gain_of(settings: EstimatorSettings, offset: float, by_steps: bool = False) -> Gain:
     """Unless the settings give a scale, a gain starts at 1 / offset whatever its decay."""
     decay = float(settings.gain_decay or 0)
@@ -100,7 +88,8 @@ def new_iterate(
         )
 
     transition, emission, family, noise = guess.parameters
-    free_transition, free_emission = free_entries(settings, guess)
+    learned = layout_of(guess, settings).slot != FIXED
+    free_transition, free_emission = tables(learned, guess.parameters)
     weights, means, variances = noise.T
     noise_mean = float(weights @ means)
     return Iterate(
@@ -170,11 +159,10 @@ def _commit_laws(rows: Rows, first: int, last: int, age: float) -> None:
                 gain = min(gain_at(rows.gain, rows.visits[u, i]), 1.0 / max(mass, 1e-30))
             low = False
             for j in range(width):
-                pull = sums[u, i, j] - mass * raw[u, i, j]
+                move = gain * (sums[u, i, j] - mass * raw[u, i, j]) if free[u, i, j] else 0.0
                 sums[u, i, j] = 0.0
-                if free[u, i, j] and pull != 0.0:
-                    raw[u, i, j] += gain * pull
-                    low |= raw[u, i, j] < floor
+                raw[u, i, j] += move
+                low |= (move != 0.0) & (raw[u, i, j] < floor)
             if low:
                 room, excess = 1.0, 0.0
                 for j in range(width):
@@ -225,10 +213,10 @@ def commit(iterate: Iterate, family: int, first: int, last: int, steps: int) -> 
     """Apply what has been gathered under the controls from `first` up to `last`."""
     if iterate.frozen:
         return
-    age, tables = age_of(iterate, steps), len(iterate.emission.raw)
+    age, count = age_of(iterate, steps), len(iterate.emission.raw)
     for part in range(2 if family == CATEGORICAL else 1):  # one call, since it is inlined
         rows = iterate.emission if part else iterate.transition
-        _commit_laws(rows, 0 if part and tables == 1 else first, min(last, len(rows.raw)), age)
+        _commit_laws(rows, 0 if part and count == 1 else first, min(last, len(rows.raw)), age)
     if family != CATEGORICAL:
         _commit_levels(iterate.emission, family, iterate.shared_variance)
 

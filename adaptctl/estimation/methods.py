@@ -18,7 +18,6 @@ MODULES = {
     "rspe": "ford_moore",
     "rpe": "ford_moore",
 }
-LARGE = 150  # free parameters, past which a step of rml is slow
 
 
 def module_of(method: str) -> ModuleType:
@@ -29,7 +28,7 @@ def resolve(settings: EstimatorSettings, guess: Model) -> EstimatorSettings:
     """The settings with their method chosen and checked against the guess. Nothing is compiled."""
     named = settings.method != "auto"
     if not named:
-        small = "rml" in MODULES and free_parameters(settings, guess) <= LARGE
+        small = module_of("rml").is_fast(settings, guess)
         settings = settings.model_copy(update={"method": "rml" if small else "online-em"})
     _check_known(settings, guess)
     if settings.method == "none":  # it turns learning off, whatever else the table says
@@ -55,14 +54,6 @@ def resolve(settings: EstimatorSettings, guess: Model) -> EstimatorSettings:
 def new_estimator(settings: EstimatorSettings, guess: Model) -> EstimatorState:
     settings = resolve(settings, guess)
     return module_of(settings.method).init(settings, guess)
-
-
-def free_parameters(settings: EstimatorSettings, guess: Model) -> int:
-    from adaptctl.estimation.iterate import free_entries
-
-    transition, emission = free_entries(settings, guess)
-    count = transition.sum() - transition.any(axis=2).sum() + emission.sum()
-    return int(count - (emission.any(axis=2).sum() if guess.outputs else 0))
 
 
 def _check_known(settings: EstimatorSettings, guess: Model) -> None:

@@ -49,7 +49,7 @@ class EstimatorSettings(Settings):
         None, ge=0, le=1, description="The gain's exponent: 1 for 1/n, 0 for a constant gain."
     )
     gain_offset: Finite | None = Field(
-        None, ge=0, le=1e15, description="The count that the gain's clock starts from."
+        None, ge=1, le=1e15, description="The count that the gain's clock starts from."
     )
     averaging: bool | None = Field(None, description="Report a weighted average of the iterates.")
     report_every: Annotated[Integer, Field(ge=1)] | Literal["growing"] | None = Field(
@@ -59,7 +59,7 @@ class EstimatorSettings(Settings):
         None, ge=1e-12, le=0.01, description="The least value of a learned probability."
     )
     lag: Integer | None = Field(
-        None, ge=0, le=10_000, description="Later outputs that a fixed-lag smoother waits for."
+        None, ge=0, le=1000, description="Later outputs that a fixed-lag smoother waits for."
     )
     smoothing: Literal["forward", "fixed-lag"] | None = Field(
         None, description="How online-em smooths; forward unless the model is large."

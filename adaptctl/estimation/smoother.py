@@ -1,81 +1,93 @@
-"""Fixed-lag smoothing through the filter's backward kernels, which need no rescaling."""
+"""Fixed-lag smoothing: a backward pass over the last few pairs that the filter has seen."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from adaptctl.arrays import Bools, Floats, Ints
-from adaptctl.errors import InputError
-from adaptctl.estimation.contract import MAX_NUMBERS
 from adaptctl.jit import inner
-from adaptctl.model.filter import Filter
-from adaptctl.model.model import Model
-
-SKIPPED = -1  # in place of the control of a pair that teaches nothing
+from adaptctl.model.filter import TINY, Filter
 
 
 class LagRing(NamedTuple):
-    """The last lag + 1 pairs, and what is known of the oldest."""
+    """After `smooth`, pair t has zeta[i, j] = alpha[t, i] * A[i, j] * ahead[t, j]."""
 
-    back: Floats  # (lag + 1, N, N): back[t, j, i] = P(i before pair t | j after it, earlier pairs)
-    controls: Ints  # (lag + 1,)
-    outputs: Floats  # (lag + 1,)
-    ends: Bools  # (lag + 1,): the pair was the last of its sequence
-    closing: Floats  # (lag + 1, N): the filter at such an end
+    controls: Ints  # (slots,)
+    outputs: Floats
+    teaches: Bools  # false for an empty slot or an impossible output
+    ends: Bools  # the pair was the last of its sequence
+    alpha: Floats  # (slots, N): the filter before the pair
+    likelihood: Floats  # (slots, N), up to a factor
+    ahead: Floats  # (slots, N): the likelihood of this and later outputs, scaled
+    beta: Floats  # (N,)
     newest: Ints  # (1,)
-    occupancy: Floats  # (N,): the smoothed law of the state after the oldest pair
-    scratch: Floats
 
 
-def check_lag(lag: int, guess: Model) -> None:
-    states = len(guess.states)
-    if (lag + 1) * states**2 > MAX_NUMBERS:
-        raise InputError(
-            f"estimator.lag: {lag:,} is too long for {states:,} states; "
-            f"the most that fits is {MAX_NUMBERS // states**2 - 1:,}"
-        )
-
-
-def new_ring(lag: int, states: int) -> LagRing:
+def new_ring(slots: int, states: int) -> LagRing:
     return LagRing(
-        np.zeros((lag + 1, states, states)),
-        np.full(lag + 1, SKIPPED, np.int64),
-        np.zeros(lag + 1),
-        np.zeros(lag + 1, bool),
-        np.zeros((lag + 1, states)),
-        np.zeros(1, np.int64),
-        np.zeros(states),
-        np.zeros(states),
+        controls=np.zeros(slots, np.int64),
+        outputs=np.zeros(slots),
+        teaches=np.zeros(slots, bool),
+        ends=np.zeros(slots, bool),
+        alpha=np.zeros((slots, states)),
+        likelihood=np.zeros((slots, states)),
+        ahead=np.zeros((slots, states)),
+        beta=np.zeros(states),
+        newest=np.zeros(1, np.int64),
     )
 
 
-def end_sequence(ring: LagRing, belief: Floats) -> None:
+def end_sequence(ring: LagRing) -> None:
     """Keep later outputs from smoothing the pairs so far."""
-    if not ring.ends[ring.newest[0]]:
-        ring.ends[ring.newest[0]] = True
-        ring.closing[ring.newest[0]] = belief
+    ring.ends[ring.newest[0]] = True
 
 
 @inner
-def push(ring: LagRing, bayes: Filter, transition: Floats, control: int, output: float) -> int:
-    """Take in the pair that the filter has just seen, and smooth the oldest. Gives its slot."""
-    slots, n = ring.closing.shape
-    slot = ring.newest[0] + 1 if ring.newest[0] + 1 < slots else 0
-    ring.newest[0], ring.controls[slot], ring.outputs[slot] = slot, control, output
-    ring.ends[slot] = False
-    back, law, earlier = ring.back, ring.occupancy, ring.scratch
-    for j in range(n):
-        law[j] = bayes.belief[j]
-        scale = 1.0 / bayes.predicted[j] if bayes.predicted[j] > 1e-300 else 0.0
+def following(ring: LagRing, slot: int) -> int:
+    """The next slot; the oldest follows the newest."""
+    return slot + 1 if slot + 1 < ring.controls.size else 0
+
+
+@inner
+def record(ring: LagRing, bayes: Filter, control: int, output: float, possible: bool) -> None:
+    """Keep the pair that the filter has just seen, in place of the oldest."""
+    ring.newest[0] = t = following(ring, ring.newest[0])
+    ring.controls[t], ring.outputs[t] = control, output
+    ring.teaches[t], ring.ends[t] = possible, False
+    for i in range(ring.beta.size):
+        ring.alpha[t, i], ring.likelihood[t, i] = bayes.previous[i], bayes.ratio[i]
+
+
+@inner
+def _dot(a: Floats, b: Floats) -> float:
+    """Four running sums, since one would wait on each addition."""
+    s0 = s1 = s2 = s3 = 0.0
+    whole = a.size & -4
+    for j in range(0, whole, 4):
+        s0 += a[j] * b[j]
+        s1 += a[j + 1] * b[j + 1]
+        s2 += a[j + 2] * b[j + 2]
+        s3 += a[j + 3] * b[j + 3]
+    for j in range(whole, a.size):
+        s0 += a[j] * b[j]
+    return s0 + s1 + (s2 + s3)
+
+
+@inner
+def smooth(ring: LagRing, transition: Floats) -> None:
+    """From the newest pair back to the oldest. The caps matter only in states ruled out."""
+    (slots, n), beta, ahead = ring.alpha.shape, ring.beta, ring.ahead
+    t, fresh = ring.newest[0], True
+    for _ in range(slots):
+        for j in range(n):
+            ahead[t, j] = ring.likelihood[t, j] * (1.0 if fresh or ring.ends[t] else beta[j])
+        total = 0.0
         for i in range(n):
-            back[slot, j, i] = bayes.previous[i] * transition[i, j] * scale
-    for _ in range(slots - 1):
-        for i in range(n):
-            earlier[i] = law[0] * back[slot, 0, i]
-        for j in range(1, n):
-            for i in range(n):
-                earlier[i] += law[j] * back[slot, j, i]
-        slot = slot - 1 if slot else slots - 1
-        for i in range(n):
-            law[i] = ring.closing[slot, i] if ring.ends[slot] else earlier[i]
-    return slot
+            beta[i] = _dot(transition[ring.controls[t], i], ahead[t])
+            total += ring.alpha[t, i] * beta[i]
+        fresh = total < TINY  # past and future disagree by more than a float can hold
+        scale = 0.0 if fresh else 1.0 / total
+        for j in range(n):
+            ahead[t, j] *= scale
+            beta[j] = min(beta[j] * scale, 1.0 / TINY)
+        t = t - 1 if t else slots - 1
