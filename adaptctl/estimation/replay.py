@@ -88,7 +88,7 @@ def replay(
     notes = np.array([0, -1], np.int64)
     progress("Compiling the estimator", 0, None)
     feed = bind(_feed, (state, *columns, notes), 0, 0)
-    restart = import_module(type(state).__module__).restart
+    module = import_module(type(state).__module__)
     law = np.full(states, 1 / states) if initial is None else initial
     transition = np.empty((len(kept), *estimate.transition.shape))
     emission = np.empty((len(kept), *estimate.emission.shape))
@@ -101,7 +101,7 @@ def replay(
         if stop in slots:
             transition[slots[stop]], emission[slots[stop]] = estimate.transition, estimate.emission
         if stop in breaks:
-            restart(state, law)
+            module.restart(state, law)
         if stop % stride == 0:
             progress("Replaying", done, count)
     first = None if notes[1] < 0 else int(notes[1])
