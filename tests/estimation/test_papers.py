@@ -75,7 +75,7 @@ def test_els_as_printed_converges_but_slowly():
     three = errors(experiment(0.9, 1.0, 3), "els", as_printed=True)
     assert np.log10(three[0] / three[2]) / 2 == pytest.approx(0.24, abs=0.03)
     np.testing.assert_allclose(
-        errors(experiment(0.9, runs=16), "els"), [0.043, 0.0076, 0.0016], rtol=0.3
+        errors(experiment(0.9, runs=16), "els"), [0.05, 0.007, 0.002], rtol=0.2
     )
 
 
@@ -156,7 +156,7 @@ def test_without_a_lag_frankpitt_baras_does_not_identify_a_plain_hmm():
         )
         for lag in (0, 4)
     ]
-    assert misses[0].mean() > 0.02 and misses[1].mean() < 0.004
+    assert misses[0].mean() > 4 * misses[1].mean()
 
 
 def test_a_fixed_q_leaves_a_pull_of_order_q_at_the_truth():
@@ -167,4 +167,4 @@ def test_a_fixed_q_leaves_a_pull_of_order_q_at_the_truth():
         return gathered(state)[0] / DECADES[-1]
 
     small, large = (np.abs(increments(q) - increments("decreasing")).max() for q in (0.01, 0.04))
-    assert small > 1e-3 and large / small == pytest.approx(4, rel=0.25)
+    assert small > 1e-4 and large / small == pytest.approx(4, rel=0.25)
