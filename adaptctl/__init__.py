@@ -16,6 +16,8 @@ _HOMES = {
     "InputError": "adaptctl.errors",
     "Model": "adaptctl.model.model",
     "Poisson": "adaptctl.model.emission",
+    "analyse_chain": "adaptctl.api.chain_analysis",
+    "diagnose": "adaptctl.api.diagnose",
     "Scenario": "adaptctl.scenario.scenario",
     "check_component": "adaptctl.api.conformance",
     "load": "adaptctl.scenario.load",

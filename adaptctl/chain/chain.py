@@ -43,7 +43,7 @@ class Chain:
         cls, first: Ints, target: Ints, weight: Floats, cost: Floats, leak: Floats | None = None
     ) -> "Chain":
         leak = np.zeros(len(first) - 1) if leak is None else leak
-        rows, columns = first.astype(np.uint32), target.astype(np.uint32)
+        rows, columns = first.astype(np.uint32), target.astype(np.uint32, copy=False)
         return cls(np.ones((1, 1)), 1, rows, columns, weight, cost, leak)
 
     @property
@@ -83,14 +83,28 @@ class Chain:
         """Scratch (groups, P * N). After `forward`: the law of (group, control, state)."""
         return np.empty((self.groups, len(self.leak)))
 
+    @cached_property
+    def square(self) -> Floats | None:
+        """A stored matrix in which every entry is present, as an array for BLAS."""
+        size = self.size
+        if not self.is_stored or len(self.weight) != size * size:
+            return None
+        in_order = self.target.reshape(size, size) == np.arange(size, dtype=np.uint32)
+        return self.weight.reshape(size, size) if in_order.all() else None
+
     def forward(self, law: Floats) -> Floats:
         """Overwrite `law` with `law @ T`."""
+        if self.square is not None:
+            self.chosen[0] = law
+            return np.matmul(self.chosen[0], self.square, out=law)
         full = self.embedded(law)
         _forward(self.policy, self.first, self.target, self.weight, self.chosen, full)
         return self.extracted(full, law)
 
     def backward(self, values: Floats) -> Floats:
         """Overwrite `values` with `T @ values`."""
+        if self.square is not None:
+            return np.matmul(self.square, values, out=values)
         full = self.embedded(values)
         _backward(self.policy, self.first, self.target, self.weight, self.chosen, full)
         return self.extracted(full, values)

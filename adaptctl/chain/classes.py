@@ -49,7 +49,7 @@ class Classes:
 def find_classes(chain: Chain, start: Floats | None = None, everywhere: bool = True) -> Classes:
     """Without `everywhere`, the states that the start cannot reach stay UNSEEN."""
     size = chain.size
-    if len(chain.weight) == chain.pairs * chain.states**2 and _all_positive(chain):
+    if _all_positive(chain):
         yes = np.ones(1, dtype=bool)
         return Classes(np.zeros(size, np.int32), np.ones(1, np.int32), yes, yes)
     nodes = size + chain.groups * len(chain.leak)
@@ -70,9 +70,9 @@ def find_classes(chain: Chain, start: Floats | None = None, everywhere: bool = T
 
 
 def _all_positive(chain: Chain) -> bool:
-    if chain.is_stored:  # its rows may repeat a target
-        return bool((chain.target.reshape(chain.size, -1) == np.arange(chain.size)).all())
-    return bool(chain.policy.min() > 0)
+    if chain.is_stored:
+        return chain.square is not None
+    return len(chain.weight) == chain.pairs * chain.states**2 and bool(chain.policy.min() > 0)
 
 
 @kernel

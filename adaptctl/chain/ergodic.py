@@ -48,6 +48,7 @@ class ClosedClass:
     def __init__(self, chain: Chain, period: int, effort: Effort = USUAL_EFFORT) -> None:
         self.chain, self.period, self.effort = chain, period, effort
         self.steps = effort.steps(chain)
+        self.work_done = 0.0  # operations spent in `law_change`
 
     @property
     def law(self) -> Floats:
@@ -153,9 +154,16 @@ class ClosedClass:
     def law_change(self, push: Floats, tolerance: float) -> tuple[Floats, float]:
         """The d with d (I - T) = push and sum 0, and a bound on its total-variation error."""
         if self._solution.factors is not None:
+            assert self.band is not None
+            self.work_done += self.chain.size * self.band.stride
             change = self._solution.factors.solve(push, left=True)
             return change - change.sum() * self.law, 0.0
-        step, change = self.chain.forward, np.zeros(len(push))
+
+        def step(law: Floats) -> Floats:
+            self.work_done += self.chain.work + 5000
+            return self.chain.forward(law)
+
+        change = np.zeros(len(push))
         enough, deflate = tolerance * float(np.abs(push).max()), _remove_mass(self.law)
         settle(step, change, push, self.steps, deflate=deflate, period=self.period, enough=enough)
         residual = float(np.abs(step(change.copy()) + push - change).sum()) / 2

@@ -41,9 +41,12 @@ class LongRun:
     ) -> None:
         self.chain, self.start, self.effort = chain, start, effort
         self.classes: Classes = find_classes(chain, start, everywhere)
-        self.span = float(np.ptp(chain.cost))
         self._closed: dict[int, ClosedClass] = {}
         self._rates: dict[tuple[int, float], Estimate] = {}
+
+    @cached_property
+    def span(self) -> float:
+        return float(np.ptp(self.chain.cost))
 
     def closed_class(self, label: int) -> ClosedClass:
         if label not in self._closed:
@@ -51,7 +54,7 @@ class LongRun:
             self._closed[label] = ClosedClass(chain, int(self.classes.period[label]), self.effort)
         return self._closed[label]
 
-    @property
+    @cached_property
     def ends(self) -> list[int]:
         """The closed classes that the start can reach."""
         return np.flatnonzero(self.classes.closed & self.classes.reached).tolist()

@@ -76,20 +76,33 @@ def largest_window(model: Model) -> int | None:
     return next((window for window in range(64, 0, -1) if fits(model, window)), None)
 
 
-def plant_chain(model: Model, costs: Costs | None, policy: Floats) -> Chain:
-    """The joint chain of a policy over windows. Its entries are A[u][x, j] * B[u][j, y] > 0."""
-    states, outputs = len(model.states), len(model.outputs)
-    emission = model.emission
+def _plant_entries(model: Model) -> tuple[Ints, ...]:
+    """Every (u, x, j, y) with A[u][x, j] and B[u][j, y] positive."""
     u, x, j = np.nonzero(model.transition)
-    move, y = np.nonzero((emission > 0)[u, j])
-    u, x, j = u[move], x[move], j[move]
+    move, y = np.nonzero((model.emission > 0)[u, j])
+    return u[move], x[move], j[move], y
+
+
+def entry_origins(model: Model, controller: FiniteMemoryController) -> tuple[Ints, ...]:
+    """(u, x, j, y) for each entry of `joint_chain`."""
+    if controller.successor is None:
+        return _plant_entries(model)
+    chain = plant_chain(model, None, controller.policy)
+    entry = chain.moves(np.arange(chain.size))[2]
+    return tuple(index[entry] for index in _plant_entries(model))
+
+
+def plant_chain(model: Model, costs: Costs | None, policy: Floats) -> Chain:
+    """The joint chain of a policy over windows."""
+    states, outputs = len(model.states), len(model.outputs)
+    u, x, j, y = _plant_entries(model)
     rows = len(model.controls) * states
     return Chain(
         np.ascontiguousarray(policy, dtype=np.float64),
         len(model.controls) * outputs,
         np.searchsorted(u * states + x, np.arange(rows + 1)).astype(np.uint32),
         ((u * outputs + y) * states + j).astype(np.uint32),
-        model.transition[u, x, j] * emission[u, j, y],
+        model.transition[u, x, j] * model.emission[u, j, y],
         np.zeros(len(u)) if costs is None else costs.at(u, x, j, y),
         np.zeros(rows),
     )

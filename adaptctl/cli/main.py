@@ -12,6 +12,7 @@ from adaptctl.errors import InputError
 COMMANDS: list[str] = [
     "run",
     "fit",
+    "diagnose",
     "report",
 ]
 

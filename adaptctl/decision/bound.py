@@ -117,7 +117,9 @@ def _least_average(
                 break
         values = values + 0.8 * gains * inside  # a full step would not damp a cycle
         if sweep == 199 and label.size <= MAX_FACTORED:
-            values = _policy_iteration(hinted, cost - np.where(inside, now[label], 0), inside, values)
+            values = _policy_iteration(
+                hinted, cost - np.where(inside, now[label], 0), inside, values
+            )
 
     # The best component to end in, approached from below.
     ends = np.full(least.size, least.min())

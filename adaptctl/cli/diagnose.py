@@ -1,0 +1,41 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adaptctl.cli import common
+
+
+def command(
+    scenario: common.ScenarioArgument,
+    at: Annotated[
+        str,
+        typer.Option(
+            metavar="true|guess|RUN_DIR",
+            help="The model that the policy is planned on; for a run, its final estimate.",
+        ),
+    ] = "true",
+    graph: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Export the joint chain's graph as GraphML."),
+    ] = None,
+    assignments: common.SetOption = None,
+    out: common.OutOption = None,
+    as_json: common.JsonOption = False,
+    report: common.ReportOption = True,
+) -> None:
+    """Work out the closed loop's long run: its ergodicity, cost, variance and mixing."""
+    common.check_out(out)
+    with common.progress_bar() as progress:
+        from adaptctl.api.chain_analysis import check_new_file
+        from adaptctl.api.diagnose import diagnose
+        from adaptctl.scenario.overrides import parse_assignments
+
+        if graph is not None:
+            check_new_file(graph)
+        result = diagnose(scenario, parse_assignments(assignments), at=at, progress=progress)
+    common.deliver(result, as_json, out, report)
+    if graph is not None:
+        result.export_graph(graph)
+        print(f"The graph is in {graph}", file=sys.stderr)
