@@ -27,6 +27,7 @@ _HOMES = {
     "fit": "adaptctl.api.fit",
     "infer": "adaptctl.api.states",
     "log_likelihood": "adaptctl.api.states",
+    "solve": "adaptctl.api.solve",
 }
 
 __all__ = sorted(_HOMES)

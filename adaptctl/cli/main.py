@@ -13,6 +13,7 @@ COMMANDS: list[str] = [
     "run",
     "fit",
     "diagnose",
+    "solve",
     "report",
 ]
 

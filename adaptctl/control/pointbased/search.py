@@ -19,13 +19,14 @@ from adaptctl.control.pointbased.informed import centred_costs, informed_limit, 
 from adaptctl.control.pointbased.steps import Factors
 from adaptctl.control.problem import Problem, certainty_equivalent
 from adaptctl.jit import bind
-from adaptctl.progress import Progress
+from adaptctl.progress import Progress, silent
 
 MAX_TABLE_ENTRIES = 16_000_000
 MAX_NODE_ENTRIES = 30_000_000
 MAX_WIDTH = 4096
 MAX_DEPTH = 1000
 MAX_SWEPT = 256
+OTHER_BELIEFS = 50
 AIM = 0.8  # the share of the present gap that a proving trial sets out to reach
 ASTRAY = 0.15  # the share of planning trials that start from some other belief
 # Shares of the work.
@@ -202,7 +203,19 @@ class Search:
         return weights / weights.sum()
 
     def run(self, root: Floats, tolerance: float, budget: float, progress: Progress) -> None:
-        """Search until the gap at `root` is within `tolerance`, or the work passes `budget`."""
+        """Search until the gap at `root` is within `tolerance`, or the work passes `budget`.
+
+        A search that succeeds gives a little of the work left to other beliefs, for plots.
+        """
+        if not self._close(root, tolerance, budget, progress):
+            return
+        spare = min(budget / 2, self._above.work + budget / 20)
+        for _ in range(OTHER_BELIEFS):
+            if not self._close(self._elsewhere(), tolerance, spare, silent):
+                break
+        self._close(root, tolerance, budget, progress)  # its vector may have left a full table
+
+    def _close(self, root: Floats, tolerance: float, budget: float, progress: Progress) -> bool:
         above, nodes = self._above, self._above.nodes
         tasks: list[tuple[float, Callable[[], None]]] = [
             (PLANNING, lambda: self._planning_trial(root)),
@@ -224,7 +237,8 @@ class Search:
             if nodes.size[0] == len(nodes.vector):
                 collect(nodes, above.tables)
                 if nodes.size[0] > 0.9 * len(nodes.vector):
-                    break
+                    return False
+        return above.work < budget
 
     def stages(self) -> list[tuple[Floats, Ints]]:
         """The plan: for each layer, its vectors and their controls."""

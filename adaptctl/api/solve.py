@@ -1,0 +1,139 @@
+"""`solve`: the best plan for a known model, and what it is worth."""
+
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from adaptctl.api.solution import Belief, Solution, read_belief
+from adaptctl.arrays import Floats
+from adaptctl.control.finite import solve_finite
+from adaptctl.control.following import first_least
+from adaptctl.control.problem import new_problem
+from adaptctl.control.settings import ControllerSettings
+from adaptctl.control.solved import Solved
+from adaptctl.errors import InputError, within
+from adaptctl.formats.record import Record, strict
+from adaptctl.model.cells import discretised
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model
+from adaptctl.progress import Progress, silent
+from adaptctl.scenario.load import load, naming
+from adaptctl.scenario.scenario import Scenario
+from adaptctl.settings import Finite, Settings
+
+TOLERANCE = 1e-5  # of the cost span
+
+
+class _SearchSettings(Settings):
+    tolerance: Annotated[Finite, Field(gt=0)] | None
+    effort: Annotated[Finite, Field(gt=0, le=1e6)]
+
+
+def solve(
+    scenario: Scenario | str | Path,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    horizon: float | str | None = None,
+    gamma: float | None = None,
+    belief: Belief = None,
+    tolerance: float | None = None,
+    effort: float = 1.0,
+    progress: Progress = silent,
+) -> Solution:
+    """Plan on the scenario's true model, with dotted `settings` that override it.
+
+    `horizon` is a number of controls, or inf for a discounted, risk-neutral model. Where the answer
+    cannot be exact, a search narrows the bounds at `belief` (by default the model's initial law)
+    until they are within `tolerance`, or it has done `effort` times its usual work.
+    """
+    endless = horizon in (math.inf, "inf")
+    given = {"controller.horizon": 1 if endless else horizon, "controller.gamma": gamma}
+    stated = {key: value for key, value in given.items() if value is not None}
+    source, scenario = scenario, load(scenario, {**(settings or {}), **stated})
+    search = _SearchSettings.read({"tolerance": tolerance, "effort": effort})
+    with naming(source):
+        if (costs := scenario.costs) is None:
+            raise InputError("cost.step: is missing; there is nothing to solve without costs")
+        model = discretised(scenario.model, scenario.thresholds)
+        start = read_belief(belief, model.states, model.initial)
+        span = costs.span or float(np.ptp(costs.final)) or 1.0
+        tolerance = search.tolerance or TOLERANCE * span
+        began, planning = time.perf_counter(), scenario.controller
+        if endless:
+            _check_endless(planning)
+            from adaptctl.control.endless import solve_endless
+
+            solved = solve_endless(model, costs, start, tolerance, search.effort, progress)
+        else:
+            with within("controller"):
+                problem = new_problem(model, costs, planning.horizon, planning.gamma)
+            solved = solve_finite(
+                problem,
+                start,
+                tolerance,
+                planning.planner,
+                planning.budget,
+                search.effort,
+                progress,
+            )
+    record = _record(scenario, model, costs, solved, start, tolerance)
+    record.summary["seconds"] = time.perf_counter() - began
+    return Solution(record, scenario, model, costs, solved, start)
+
+
+def _check_endless(planning: ControllerSettings) -> None:
+    if math.isfinite(planning.gamma):
+        raise InputError(
+            f"gamma: is {planning.gamma:g}, but an infinite horizon must be risk-neutral. Set it "
+            "to inf, or give a finite horizon"
+        )
+    if planning.planner == "exact":
+        raise InputError(
+            "controller.planner: an infinite horizon is solved to a tolerance, never exactly. Set "
+            'it to "auto", or give a finite horizon'
+        )
+
+
+def _record(
+    scenario: Scenario, model: Model, costs: Costs, solved: Solved, belief: Floats, tolerance: float
+) -> Record:
+    planning, sign, exact = scenario.controller, -1 if costs.rewards else 1, solved.search is None
+    q = solved.q(belief[None])
+    least_q = q if exact else solved.lower_q(belief[None])
+    gap = float(q.min() - least_q.min())
+    values, bounds = sign * q[0] + 0.0, sign * least_q[0] + 0.0
+    value, bound = values[q.argmin()], bounds[least_q.argmin()]
+    summary = {
+        "title": scenario.title,
+        "value": value,
+        "control": model.controls[first_least(q, solved.problem.scale.span)[0]],
+        "exact": exact,
+        "gap": gap,
+        "lower_bound": min(value, bound),
+        "upper_bound": max(value, bound),
+        "tolerance": None if exact else tolerance,
+        "converged": gap <= tolerance,
+        "sense": "reward" if costs.rewards else "cost",
+        "q": values,
+        "q_bound": bounds,
+        "belief": belief,
+        "states": model.states,
+        "controls": model.controls,
+        "outputs": model.outputs,
+        "family": scenario.model.family,
+        "horizon": math.inf if solved.endless else planning.horizon,
+        "gamma": planning.gamma,
+        "temperature": planning.temperature,
+        "window": planning.window,
+        "discount": costs.discount,
+        "planner": planning.planner,
+        "vectors": len(solved.later[0][0]),
+        "departures": scenario.departures(),
+    }
+    table = {"control": np.array(model.controls, dtype=object), "value": values, "bound": bounds}
+    return Record("solution", strict(summary), {"controls": table})

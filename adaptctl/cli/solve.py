@@ -1,0 +1,93 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from adaptctl.cli import common
+from adaptctl.errors import InputError
+
+
+def command(
+    scenario: common.ScenarioArgument,
+    horizon: Annotated[
+        str | None,
+        typer.Option(metavar="K", help="Controls to plan, or inf for a discounted model."),
+    ] = None,
+    gamma: Annotated[
+        float | None,
+        typer.Option(metavar="G", help="Small is risk-averse, inf neutral, negative risk-seeking."),
+    ] = None,
+    belief: Annotated[
+        str | None,
+        typer.Option(metavar="P,P,...", help="A probability for each state, or one state's name."),
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(help="The gap at which a search may stop. By default 1e-5 of the cost span."),
+    ] = None,
+    effort: Annotated[float, typer.Option(help="Multiplies the work that a search may do.")] = 1.0,
+    alpha: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the alpha vectors to a new file.")
+    ] = None,
+    pomdp: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the model to a new .POMDP file.")
+    ] = None,
+    out: common.OutOption = None,
+    assignments: common.SetOption = None,
+    as_json: common.JsonOption = False,
+    report: common.ReportOption = True,
+) -> None:
+    """Find the best plan for the true model, and what it is worth."""
+    with common.progress_bar() as progress:
+        from adaptctl.api.solve import solve
+        from adaptctl.formats.pomdp_writing import check_new_file
+        from adaptctl.scenario.overrides import parse_assignments
+
+        common.check_out(out)
+        targets = [path.resolve() for path in (out, alpha, pomdp) if path]
+        if len(set(targets)) < len(targets):
+            raise InputError("--out, --alpha and --pomdp need different names")
+        for path in filter(None, (alpha, pomdp)):
+            if out is None or path.resolve().parent != out.resolve():
+                check_new_file(path)
+        result = solve(
+            scenario,
+            parse_assignments(assignments),
+            horizon=None if horizon is None else _horizon(horizon),
+            gamma=gamma,
+            belief=None if belief is None else _belief(belief),
+            tolerance=tolerance,
+            effort=effort,
+            progress=progress,
+        )
+    common.deliver(result, as_json, out, report)
+    if pomdp is not None:
+        print(f"Wrote the model to {result.save_pomdp(pomdp)}", file=sys.stderr)
+    if alpha is not None:
+        neutral = isinstance(result.summary["gamma"], str)
+        meaning = "rewards (negated costs)" if neutral else "-sign(gamma) * E exp(cost / gamma)"
+        print(f"Wrote alpha vectors of {meaning} to {result.save_alpha(alpha)}", file=sys.stderr)
+
+
+def _horizon(text: str) -> float:
+    try:
+        return float("inf") if text.lower() in ("inf", "infinity", "infinite") else int(text)
+    except ValueError:
+        raise InputError(f"--horizon: should be a whole number or inf, not '{text}'") from None
+
+
+def _belief(text: str) -> list[float] | str:
+    """One word is a state's name, even where states are named by number."""
+    from fractions import Fraction
+
+    words = text.strip("[]() ").replace(",", " ").split()
+    try:
+        numbers = [float(Fraction(word)) if "/" in word else float(word) for word in words]
+    except (ValueError, ArithmeticError):
+        if "," in text:
+            raise InputError(
+                f"--belief: should be numbers such as 0.2,0.8 or a state's name, not '{text}'"
+            ) from None
+        return text
+    return text if text.isdigit() else numbers

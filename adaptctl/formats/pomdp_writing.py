@@ -1,0 +1,109 @@
+"""Writing a model as a `.POMDP` file and alpha vectors as an `.alpha` file, for other solvers."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.errors import InputError
+from adaptctl.formats.pomdp_syntax import KEYWORDS, SHORTHANDS
+from adaptctl.formats.record import write_file
+from adaptctl.model.costs import Costs
+from adaptctl.model.model import Model
+
+RESERVED = {*KEYWORDS, *SHORTHANDS, "reward", "cost", "include", "exclude"}
+
+
+def check_new_file(path: Path) -> None:
+    """Call before long work too, so that a taken name is refused at once."""
+    if path.exists() or path.is_symlink():
+        raise InputError(f"{path}: already exists. Choose a new name, or remove this file first")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: cannot be written: there is no folder {path.parent}")
+
+
+def write_new_file(path: str | Path, text: str) -> Path:
+    check_new_file(Path(path))
+    write_file(Path(path), text)
+    return Path(path)
+
+
+def alpha_text(vectors: Floats, controls: Ints) -> str:
+    """For vectors to be maximised."""
+    return "".join(f"{u}\n{_row(vector)}\n\n" for u, vector in zip(controls, vectors, strict=True))
+
+
+def pomdp_text(model: Model, costs: Costs) -> str:
+    """A categorical model, with every number in full. Names that the format forbids are changed."""
+    if costs.final.any():
+        raise InputError(
+            "cost.final: a .POMDP file cannot hold final costs. Set them to 0 to export the rest"
+        )
+    lines = [f"discount: {_row([costs.discount])}", f"values: {('cost', 'reward')[costs.rewards]}"]
+    axes = {"states": model.states, "actions": model.controls, "observations": model.outputs}
+    written = {axis: _legal_names(names, axis[0]) for axis, names in axes.items()}
+    for axis, names in axes.items():
+        lines += [
+            f"# {new} stands for {json.dumps(old)}"
+            for old, new in zip(names, written[axis], strict=True)
+            if old != new
+        ]
+        counted = written[axis][0] == "0"
+        lines.append(f"{axis}: {len(names) if counted else ' '.join(written[axis])}")
+    lines.append(f"start: {_row(model.initial)}")
+
+    states, controls, outputs = written.values()
+    emission = model.parameters.emission
+    for control, matrix in zip(controls, model.transition, strict=True):
+        lines += _matrix(f"T: {control}", matrix, states, states)
+    for control, matrix in zip(controls if len(emission) > 1 else ["*"], emission, strict=True):
+        lines += _matrix(f"O: {control}", matrix, states, outputs)
+    return "\n".join([*lines, "", *_cost_entries(costs, controls, states), ""])
+
+
+def _legal_names(names: Sequence[str], letter: str) -> list[str]:
+    """A name is an ASCII letter, then letters, digits, hyphens and underscores."""
+    if list(names) == [str(i) for i in range(len(names))]:
+        return list(names)
+    taken, legal = set(names), []
+    for i, name in enumerate(names):
+        new = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
+        if not new[:1].isalpha() or new in RESERVED:
+            new = f"{letter}_{new}"
+        while new != name and new in taken:
+            new += f"_{i}"
+        taken.add(new)
+        legal.append(new)
+    return legal
+
+
+def _row(numbers: Floats | list[float]) -> str:
+    """Each with a decimal point, which some readers need, and the digits to read back exactly."""
+    words = map(repr, (np.asarray(numbers) + 0.0).tolist())
+    return " ".join(word if "." in word else word.replace("e", ".0e") for word in words)
+
+
+def _matrix(head: str, matrix: Floats, rows: list[str], columns: list[str]) -> list[str]:
+    if 8 * np.count_nonzero(matrix) > matrix.size:
+        return ["", head, *map(_row, matrix)]
+    cells = np.argwhere(matrix)
+    values = _row(matrix[matrix != 0]).split()
+    pairs = zip(cells.tolist(), values, strict=True)
+    return ["", *(f"{head} : {rows[i]} : {columns[j]} {value}" for (i, j), value in pairs)]
+
+
+def _cost_entries(costs: Costs, controls: list[str], states: list[str]) -> Iterator[str]:
+    """For each control and state its commonest row, and then the next states that differ."""
+    table = -costs.table if costs.rewards else costs.table
+    tails = [(" " if costs.depend_on_output else " : * ") + _row(row) for row in table]
+    for u, i in np.ndindex(costs.row.shape[:2]):
+        head, rows = f"R: {controls[u]} : {states[i]}", costs.row[u, i]
+        distinct, times = np.unique(rows, return_counts=True)
+        usual = distinct[times.argmax()]
+        if table[usual].any():
+            yield f"{head} : *{tails[usual]}"
+        for j in np.flatnonzero(rows != usual):
+            yield f"{head} : {states[j]}{tails[rows[j]]}"
