@@ -73,7 +73,8 @@ class InOrder:
         while early:
             output = early.pop(self.expected, None)
             if output is None:
-                if now < self.expected + self._deadline:
+                # Within a step, messages arrive in the order in which they were sent.
+                if (now, message.step) < (self.expected + self._deadline, self.expected):
                     break
                 later = next(iter(early.values()))
                 control = later.earlier[self.expected - later.step]
