@@ -14,11 +14,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import NullCache
-from numba.core.compiler import CompileResult
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
 from numba.core.serialize import dumps
 from numba.extending import register_jitable
 from platformdirs import user_cache_path
@@ -26,8 +28,32 @@ from platformdirs import user_cache_path
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS = {"_nrt": False, "error_model": "numpy"}
-INLINED = {**OPTIONS, "forceinline": True}
 _ROOT = Path(__file__).parent
+
+
+class _InlinedLibrary(JITCodeLibrary):
+    """The LLVM code of an inner function, which only ever runs as part of a kernel.
+
+    Numba would optimise it and generate machine code for it, and again in each caller.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InlinedCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        state = self.state
+        state.library = _InlinedLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+INLINED = {**OPTIONS, "forceinline": True, "pipeline_class": _InlinedCompiler}
 
 
 def kernel(function: Function) -> Function:
