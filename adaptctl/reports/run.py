@@ -49,7 +49,9 @@ def _learning(summary: Summary) -> list[str]:
         )
     if summary["seldom_used"]:
         uses = dict(zip(summary["controls"], summary["controller"]["uses"], strict=True))
-        named = some_of([f"'{name}' ({uses[name]:,} times)" for name in summary["seldom_used"]])
+        named = some_of(
+            [f"control '{name}' ({uses[name]:,} times)" for name in summary["seldom_used"]]
+        )
         sentences.append(
             f"Used too seldom to be learned: {named}. More steps, or a higher temperature, "
             "would help."

@@ -153,9 +153,9 @@ def test_the_controller_learns_to_cross_an_outside_lake():
     blank = Model(np.full((4, 4, 4), 0.25), np.eye(4))
     scenario = adaptctl.Scenario(
         blank,
-        adaptctl.Costs.of(goal),
+        adaptctl.Costs.of(goal, discount=0.5),
         estimator={"blur": 0, "known": ["emission"]},
-        controller={"horizon": 4, "window": 1, "temperature": 0.1},
+        controller={"horizon": 2, "window": 1, "temperature": 0.05},
         run={"steps": 3000},
     )
     lake = gymnasium.make("FrozenLake-v1", desc=["SF", "FG"], is_slippery=False)
