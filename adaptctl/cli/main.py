@@ -15,6 +15,9 @@ COMMANDS: list[str] = [
     "diagnose",
     "solve",
     "report",
+    "scenarios",
+    "new",
+    "schema",
 ]
 
 app = typer.Typer(
