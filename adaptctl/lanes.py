@@ -1,7 +1,7 @@
 """A short row of floats held in vector registers, for use inside kernels.
 
 Numba cannot vectorise a loop over a few states by itself, because it must allow for arrays that
-overlap. Lanes support + - and *, with each other and with floats.
+overlap. Lanes support + - * and /, with each other and with numbers.
 """
 
 import operator
@@ -133,11 +133,99 @@ total = _reduction(lambda builder, a, b: builder.fadd(a, b))
 largest = _reduction(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
+def _operand(kind: Any) -> Any:
+    return kind if isinstance(kind, Lanes) else types.float64
+
+
+def _if_less(builder: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), chosen, otherwise)
+
+
+def _lanewise(kinds: Any, operation: Callable[..., Any], result: Any = None) -> Any:
+    """Type an operation on lanes, of which all but one may be given as numbers."""
+    lanes = next(kind for kind in kinds if isinstance(kind, Lanes))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return operation(builder, *(_spread(builder, value, lanes.width) for value in values))
+
+    return (result or lanes)(*map(_operand, kinds)), emit
+
+
+@intrinsic
+def if_less(typing: Any, a: Any, b: Any, chosen: Any, otherwise: Any) -> Any:
+    """Lane by lane, `chosen if a < b else otherwise`."""
+    return _lanewise((a, b, chosen, otherwise), _if_less)
+
+
+@intrinsic
+def lesser(typing: Any, a: Any, b: Any) -> Any:
+    """b where either is NaN."""
+    return _lanewise((a, b), lambda builder, a, b: _if_less(builder, a, b, a, b))
+
+
+@intrinsic
+def greater(typing: Any, a: Any, b: Any) -> Any:
+    """b where either is NaN."""
+    return _lanewise((a, b), lambda builder, a, b: _if_less(builder, b, a, a, b))
+
+
+@intrinsic
+def any_below(typing: Any, lanes: Any, bound: Any) -> Any:
+    def test(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(lanes.width))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
+
+    return _lanewise((lanes, bound), test, types.boolean)
+
+
+@intrinsic(prefer_literal=True)
+def count_from(typing: Any, first: Any, width: Any) -> Any:
+    """first, first + 1, ..."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        start = _spread(builder, values[0], width.literal_value)
+        return builder.fadd(start, start.type([float(k) for k in range(width.literal_value)]))
+
+    return Lanes(width.literal_value)(types.float64, width), emit
+
+
+def _smallest_everywhere(builder: Any, vector: Any) -> Any:
+    distance = width = vector.type.count
+    while distance := distance // 2:
+        partners = _shuffle(builder, vector, [k ^ distance for k in range(width)])
+        vector = _if_less(builder, partners, vector, partners, vector)
+    return vector
+
+
+@intrinsic
+def smallest(typing: Any, lanes: Any) -> Any:
+    def reduce(builder: Any, vector: Any) -> Any:
+        return builder.extract_element(_smallest_everywhere(builder, vector), cgutils.int32_t(0))
+
+    return _lanewise((lanes,), reduce, types.float64)
+
+
+@intrinsic
+def where_smallest(typing: Any, lanes: Any, places: Any) -> Any:
+    """The least of `places`, which are indices, among the lanes that hold the smallest value."""
+
+    def find(builder: Any, vector: Any, indices: Any) -> Any:
+        nowhere = vector.type([2.0**30] * lanes.width)
+        found = _if_less(builder, _smallest_everywhere(builder, vector), vector, nowhere, indices)
+        first = builder.extract_element(_smallest_everywhere(builder, found), cgutils.int32_t(0))
+        # Widened as unsigned, so that indexing with it needs no test of the sign.
+        return builder.zext(builder.fptosi(first, cgutils.int32_t), ir.IntType(64))
+
+    return _lanewise((lanes, places), find, types.int64)
+
+
 def _define(operation: Any, instruction: str) -> None:
     @infer_global(operation)
     class Typing(AbstractTemplate):
         def generic(self, kinds: Any, named: Any) -> Any:
-            return next((kind(*kinds) for kind in kinds if isinstance(kind, Lanes)), None)
+            return next(
+                (kind(*map(_operand, kinds)) for kind in kinds if isinstance(kind, Lanes)), None
+            )
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left, right = (_spread(builder, value, signature.return_type.width) for value in values)
@@ -151,3 +239,4 @@ _define(operator.add, "fadd")
 _define(operator.iadd, "fadd")
 _define(operator.sub, "fsub")
 _define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

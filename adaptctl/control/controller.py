@@ -11,7 +11,7 @@ from adaptctl.control import steps
 from adaptctl.control.cooling import new_schedule
 from adaptctl.control.envelope import new_envelope_work
 from adaptctl.control.information import FULL, Information, new_information
-from adaptctl.control.lookahead import Lookahead
+from adaptctl.control.lookahead import Lookahead, new_image
 from adaptctl.control.planner import Planner
 from adaptctl.control.problem import Problem, new_problem
 from adaptctl.control.rules import Automaton
@@ -211,7 +211,7 @@ def _new_state(
             np.zeros((controls, states)),
             np.zeros((FIRST_CAPACITY, states)),
             np.zeros(1, np.int64),
-            np.zeros(states),
+            new_image(states),
         ),
         envelope=new_envelope_work(problem),
         information=new_information(model.initial, window, settings.energy == "as-printed"),

@@ -7,9 +7,12 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.control.problem import Problem, certainty_equivalent, stage_weights
+from adaptctl.control.tables import WIDTH, new_table
 from adaptctl.jit import inner, kernel
+from adaptctl.lanes import filled, lesser, load, store
 
 TIE = 1e-10  # of the cost span: values of Q closer than this are a tie
+_ONE = np.uint64(1)  # indexing with an unsigned number needs no test of its sign
 
 
 class Lookahead(NamedTuple):
@@ -19,36 +22,63 @@ class Lookahead(NamedTuple):
     offset: Floats  # (P, N)
     vectors: Floats  # (capacity, N); the first `size[0]` rows are W_{K-1}, as disutilities
     size: Ints  # (1,)
-    image: Floats  # (N,) scratch for sigma @ G[u, y]
+    image: Floats  # (N + 1, 8) scratch: sigma @ G[u, y] for eight pairs (u, y), then their values
+
+
+def new_image(states: int) -> Floats:
+    return new_table(states + 1, WIDTH)
 
 
 def new_lookahead(problem: Problem, vectors: Floats) -> Lookahead:
     weight, offset = stage_weights(problem, 0)
-    return Lookahead(weight, offset, vectors, np.array([len(vectors)]), np.empty(offset.shape[1]))
+    return Lookahead(weight, offset, vectors, np.array([len(vectors)]), new_image(offset.shape[1]))
+
+
+@inner
+def _value_images(ahead: Lookahead) -> None:
+    """Write W_{K-1} at each of the eight images below them."""
+    image, vectors, last = ahead.image, ahead.vectors, np.uint64(ahead.size[0] - 1)
+    best, states = filled(math.inf, WIDTH), vectors.shape[1]
+    for first in range(0, ahead.size[0], 4):
+        k = np.uint64(first)
+        k1 = min(k + _ONE, last)
+        k2 = min(k1 + _ONE, last)
+        k3 = min(k2 + _ONE, last)
+        a = b = c = d = filled(0.0, WIDTH)
+        for j in range(states):
+            mass = load(image, (j, 0), WIDTH)
+            a, b = a + mass * vectors[k, j], b + mass * vectors[k1, j]
+            c, d = c + mass * vectors[k2, j], d + mass * vectors[k3, j]
+        best = lesser(lesser(lesser(a, b), lesser(c, d)), best)
+    store(image, (states, 0), best)
 
 
 @inner
 def write_q(problem: Problem, ahead: Lookahead, sigma: Floats, q: Floats) -> None:
     """Fill `q` (P,) for a sigma that sums to 1, in centred cost units."""
     controls, states, outputs = problem.emission.shape
-    image, vectors = ahead.image, ahead.vectors
+    image, pairs = ahead.image, controls * outputs
     for u in range(controls):
         total = 0.0
         for i in range(states):
             total += sigma[i] * ahead.offset[u, i]
-        for pair in range(u * outputs, (u + 1) * outputs):
-            for j in range(states):
-                image[j] = 0.0
-            for e in range(problem.start[pair], problem.start[pair + 1]):
-                image[problem.target[e]] += sigma[problem.source[e]] * ahead.weight[e]
-            best = math.inf
-            for k in range(ahead.size[0]):
-                value = 0.0
-                for j in range(states):
-                    value += image[j] * vectors[k, j]
-                best = min(best, value)
-            total += best
-        q[u] = certainty_equivalent(problem.scale, total)
+        q[u] = total
+    u = y = 0
+    for first in range(0, pairs, WIDTH):
+        lanes = min(WIDTH, pairs - first)
+        for j in range(states):
+            store(image, (j, 0), filled(0.0, WIDTH))
+        for lane in range(lanes):
+            pair = first + lane
+            for e in range(np.uint64(problem.start[pair]), np.uint64(problem.start[pair + 1])):
+                source, target = np.uint32(problem.source[e]), np.uint32(problem.target[e])
+                image[target, lane] += sigma[source] * ahead.weight[e]
+        _value_images(ahead)
+        for lane in range(lanes):
+            q[u] += image[states, lane]
+            u, y = (u + 1, 0) if y + 1 == outputs else (u, y + 1)
+    for u in range(controls):
+        q[u] = certainty_equivalent(problem.scale, q[u])
 
 
 @inner

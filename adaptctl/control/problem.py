@@ -39,8 +39,9 @@ class Scale(NamedTuple):
     additive: bool
     centre: float  # taken off each step cost
     shift: float  # what centring took off the total cost
-    span: float  # of the step costs; the unit of every tolerance, and never 0
+    span: float  # of the step costs; never 0
     total_span: float  # of the total cost over the horizon
+    resolution: float  # costs closer than this count as equal
 
 
 class Problem(NamedTuple):
@@ -89,8 +90,8 @@ def certainty_equivalent(scale: Scale, mean: float) -> float:
 def pruning_tolerance(scale: Scale) -> float:
     """In disutility: absolute in the additive form, and relative in the multiplicative one."""
     if scale.additive:
-        return max(PRUNING * scale.span, ROUNDING * scale.total_span)
-    return max(PRUNING * scale.span / abs(scale.gamma), ROUNDING)
+        return scale.resolution
+    return max(scale.resolution / abs(scale.gamma), ROUNDING)
 
 
 @inner
@@ -180,9 +181,17 @@ def _scale(costs: Costs, discounts: Floats, gamma: float) -> tuple[Scale, float]
     centre = float(costs.table.min()) + costs.span / 2
     final_centre = float(costs.final.min()) + final_span / 2
     shift = steps * centre + float(discounts[-1]) * final_centre
-    gamma = math.inf if math.isinf(gamma) else gamma
     span = costs.span or final_span or 1.0
-    return Scale(gamma, exponent <= 2, centre, shift, span, total_span), final_centre
+    gamma = math.inf if abs(gamma) / 1e100 > span else gamma  # before cost / gamma underflows
+    resolution = max(PRUNING * min(span, 1000 * _usual_span(costs)), ROUNDING * total_span)
+    return Scale(gamma, exponent <= 2, centre, shift, span, total_span, resolution), final_centre
+
+
+def _usual_span(costs: Costs) -> float:
+    """The span without outliers, so that a prohibitive penalty does not blur the other costs."""
+    gaps = np.diff(np.unique(costs.table))
+    gaps = np.sort(gaps[gaps > ROUNDING * costs.span])
+    return float(gaps[(gaps.size - 1) // 2]) * gaps.size if gaps.size else math.inf
 
 
 def _entries(moves: Bools, shows: Bools, costs: Costs) -> tuple[Ints, Int32s, Int32s, Floats]:

@@ -5,31 +5,17 @@ witness, a belief where it beats them, or a cover, a mixture of them that is now
 witness the best of all candidates is kept. A cover is checked against all candidates, and only
 that check ever drops one, so an error in the simplex method can cost time but not accuracy.
 
-Vectors are the columns of tables with a row per state, padded with infinity to whole lanes.
+Vectors and beliefs are the columns of tables with a row per state. Beliefs are not normalised.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from adaptctl.arrays import Floats, Ints
-from adaptctl.control.lanes import (
-    WIDTH,
-    at_most,
-    count_from,
-    first_bit,
-    greater,
-    if_less,
-    least,
-    lesser,
-    load,
-    new_table,
-    spread,
-    store,
-)
 from adaptctl.control.simplex import (
-    ENTERING,
     INVERSE,
     NOISE,
     ROW,
@@ -37,36 +23,54 @@ from adaptctl.control.simplex import (
     SLACK,
     SOLUTION,
     Game,
-    express_row,
+    add_row,
     new_game,
     open_game,
-    pivot,
 )
+from adaptctl.control.tables import WIDTH, new_table
 from adaptctl.jit import inner
+from adaptctl.lanes import (
+    any_below,
+    count_from,
+    filled,
+    greater,
+    if_less,
+    lesser,
+    load,
+    smallest,
+    store,
+    where_smallest,
+)
 
-# Rows of `Sieve.axes`, which has a column for each active state.
-UNIT, OWN, SCALE, RECIPROCAL, TARGET, COVER, TILT, MASS = range(8)
-# Rows of `Sieve.states`.
-ACTIVE, SUPPORT = 0, 1
 HUGE = 1e300
+TINY = 1e-30  # of a scaled mass or row: too small to matter, too large to underflow
+# Rows of `Sieve.axes`, which has a column for each active state.
+UNIT, OWN, RECIPROCAL, TARGET, COVER, TILT, MASS = range(7)
+# Rows of `Sieve.states`: those in which vectors differ, and those where the belief has mass.
+ACTIVE, SUPPORT = 0, 1
+# Columns of `Sieve.tally`.
+KEPT, ROWS, BLOCKS, WORK = range(4)
 
 
 class Sieve(NamedTuple):
-    kept: Floats  # (N, capacity)
-    axes: Floats  # (8, N)
-    states: Ints  # (2, N) the states in which vectors differ; those where the belief has mass
-    alive: Ints  # (capacity / 8,) a bit for each candidate that is neither kept nor dropped
-    chosen: Ints  # (capacity,) the candidate that each kept vector is
+    """Scratch space. The game's rows are kept vectors and walls of the region, rival - OWN."""
+
+    rows: Floats  # (N + 1, 3 * capacity); the last row is 1 for a kept vector and 0 for a wall
+    axes: Floats  # (7, N + 1)
+    states: NDArray[np.uint32]  # (2, N + 1)
+    score: Floats  # (1, capacity) the order of play; infinite once a candidate is kept or dropped
+    chosen: NDArray[np.uint32]  # (capacity,) the candidates kept
+    blocks: NDArray[np.uint32]  # (capacity / 8,) where the lanes with open candidates start
+    tally: Ints  # (4,)
     game: Game
-    stats: Ints
 
 
 class Task(NamedTuple):
-    """One pruning. Vector w may be exceeded by tolerance * (UNIT + relative * w) in each state."""
+    """One pruning. A cover may exceed w by tolerance * (UNIT + relative * w) in each state."""
 
-    width: int  # of the active states
+    width: int  # how many states are active
     candidates: int
-    rivals: int  # the region is where OWN is below this many others; none for all beliefs
+    rivals: int  # the region is where OWN is below this many vectors; 0 for all beliefs
     tolerance: float
     relative: float  # 1 or 0
     reach: float  # no vector is further below another, in units of UNIT + relative * w
@@ -74,188 +78,228 @@ class Task(NamedTuple):
 
 def new_sieve(states: int, capacity: int) -> Sieve:
     return Sieve(
-        new_table(states, capacity),
-        new_table(8, states),
-        np.zeros((2, states), np.int64),
-        np.empty(capacity // WIDTH + 1, np.int64),
-        np.empty(capacity, np.int64),
+        new_table(states + 1, 3 * capacity + WIDTH),
+        new_table(7, states + 1),
+        np.zeros((2, states + 1), np.uint32),
+        new_table(1, capacity),
+        np.empty(capacity, np.uint32),
+        np.empty(capacity // WIDTH + 1, np.uint32),
+        np.zeros(4, np.int64),
         new_game(states),
-        np.zeros(64, np.int64),
     )
-
-
-@inner
-def lowest(table: Floats, count: int, axes: Floats, states: Ints, terms: int) -> tuple[float, int]:
-    """The least value of a column at the present belief, and the first column that has it."""
-    values, where, k = spread(math.inf), spread(0.0), 0
-    while k + 3 * WIDTH < count:
-        a = b = c = d = spread(0.0)
-        for t in range(terms):
-            i, mass = states[SUPPORT, t], spread(axes[MASS, t])
-            a = a + mass * load(table, i, k)
-            b = b + mass * load(table, i, k + WIDTH)
-            c = c + mass * load(table, i, k + 2 * WIDTH)
-            d = d + mass * load(table, i, k + 3 * WIDTH)
-        front = if_less(b, a, spread(WIDTH), spread(0.0))
-        back = if_less(d, c, spread(3 * WIDTH), spread(2 * WIDTH))
-        a, c = lesser(b, a), lesser(d, c)
-        front, a = if_less(c, a, back, front), lesser(c, a)
-        where, values = if_less(a, values, count_from(k) + front, where), lesser(a, values)
-        k += 4 * WIDTH
-    while k < count:
-        a = spread(0.0)
-        for t in range(terms):
-            a = a + spread(axes[MASS, t]) * load(table, states[SUPPORT, t], k)
-        where, values = if_less(a, values, count_from(k), where), lesser(a, values)
-        k += WIDTH
-    value = least(values)
-    return value, int(least(if_less(spread(value), values, spread(math.inf), where)))
-
-
-@inner
-def _strike(sieve: Sieve, task: Task, candidates: Floats) -> int:
-    """Drop each candidate that COVER + t * TILT covers for some t > 0. Gives the work done."""
-    axes, work = sieve.axes, 0
-    for c in range(task.width):
-        slack = task.tolerance * axes[UNIT, c]
-        axes[COVER, c] = (axes[COVER, c] - slack) / (1 + task.tolerance * task.relative)
-        axes[TILT, c] = 1 / axes[TILT, c]
-    for block in range((task.candidates + WIDTH - 1) // WIDTH):
-        if sieve.alive[block]:
-            low, high = spread(1 / HUGE), spread(HUGE)
-            for c in range(task.width):
-                values = load(candidates, sieve.states[ACTIVE, c], block * WIDTH)
-                bound = (values - spread(axes[COVER, c])) * spread(axes[TILT, c])
-                if axes[TILT, c] > 0:
-                    high = lesser(bound, high)
-                else:
-                    low = greater(bound, low)
-            sieve.alive[block] &= ~at_most(low, high)
-            work += 2 * task.width
-    return work
-
-
-@inner
-def _write_cover(sieve: Sieve, task: Task, rivals: Floats) -> None:
-    """Mix the game's rows: kept vectors into COVER, and the region's walls into TILT."""
-    axes, game, total = sieve.axes, sieve.game, 0.0
-    for c in range(task.width):
-        axes[COVER, c] = axes[TILT, c] = 0.0
-    for position in range(task.width + 1):
-        label, shrink = game.label[position], game.table[SHRINK, position]
-        weight = game.table[SOLUTION, position] * shrink
-        # A row that had to shrink this much helps by less than rounding error.
-        if label == SLACK or not weight > 0 or shrink * task.reach < 1e-18:
-            continue
-        if label % 2:
-            for c in range(task.width):
-                wall = rivals[sieve.states[ACTIVE, c], label // 2] - axes[OWN, c]
-                axes[TILT, c] += weight * wall
-        else:
-            total += weight
-            for c in range(task.width):
-                axes[COVER, c] += weight * sieve.kept[sieve.states[ACTIVE, c], label // 2]
-    for c in range(task.width):
-        first = sieve.kept[sieve.states[ACTIVE, c], 0]
-        axes[COVER, c] = axes[COVER, c] / total if total > 0 else first
-
-
-@inner
-def _play(
-    sieve: Sieve, task: Task, candidates: Floats, rivals: Floats, points: Floats, w: int, kept: int
-) -> tuple[bool, int]:
-    """Seek a witness for candidate w, and leave it in MASS. Gives success, and the work done.
-
-    The game has a row for each kept vector (label 2k) and each wall of the region (label 2k + 1).
-    Its value is positive exactly when there is a witness.
-    """
-    axes, states, game, width = sieve.axes, sieve.states, sieve.game, task.width
-    table = game.table
-    mine = own = 0.0
-    for c in range(width):
-        i = states[ACTIVE, c]
-        scale = axes[UNIT, c] + task.relative * candidates[i, w]
-        axes[RECIPROCAL, c] = 1 / scale
-        axes[TARGET, c] = candidates[i, w] + 0.75 * task.tolerance * scale
-        states[SUPPORT, c], axes[MASS, c] = i, points[i, w]
-        mine += points[i, w] * axes[TARGET, c]
-        own += points[i, w] * axes[OWN, c]
-    terms, stored, work = width, 0, 100 + 8 * width
-    for _ in range(50 + 20 * width):
-        sieve.stats[1] += 1
-        value, k = lowest(sieve.kept, kept, axes, states, terms)
-        margin, label = value - mine, 2 * k
-        if task.rivals:
-            value, k = lowest(rivals, task.rivals, axes, states, terms)
-            if value - own < margin:
-                margin, label = value - own, 2 * k + 1
-        work += 150 + (kept + task.rivals + 4 * width) * terms // WIDTH + 4 * width
-        if stored and margin > 0:
-            break
-
-        largest, source, origin = 1 / HUGE, sieve.kept, TARGET
-        if label % 2:
-            source, origin = rivals, OWN
-        for c in range(width):
-            difference = source[states[ACTIVE, c], label // 2] - axes[origin, c]
-            table[ROW, c] = entry = min(difference * axes[RECIPROCAL, c], HUGE)
-            largest = max(largest, abs(entry))
-        if stored:
-            express_row(game, width, stored, 1 / largest)
-        else:
-            open_game(game, width, label, 1 / largest)
-
-        # Pivot on the row, then on slacks until the opponent's mixture is a belief again.
-        top, grown, improving = game.stored[0], max(stored, 1), stored > 0
-        for _ in range(20 + 2 * width):
-            if not improving:
-                break
-            stored, grown = grown, pivot(game, width, grown, label, 1 / largest)
-            if grown < 0:
-                break
-            worst, excess = 0, 0.0
-            for t in range(grown):
-                if table[INVERSE + t, top] > excess:
-                    worst, excess = t, table[INVERSE + t, top]
-            improving = excess > 10 * NOISE and table[SOLUTION, top] > -NOISE
-            if improving:
-                label = SLACK
-                for c in range(0, width + 1, WIDTH):
-                    store(table, ENTERING, c, load(table, INVERSE + worst, c))
-        if table[SOLUTION, top] <= (0.0 if grown < 0 else -NOISE):
-            return False, work
-        if grown < 0:
-            margin = 0.0
-            sieve.stats[2] += 1
-            break
-
-        stored, terms, mine, own = grown, 0, 0.0, 0.0
-        for t in range(stored):
-            c = game.stored[t]
-            mass = -table[INVERSE + t, top] * axes[RECIPROCAL, c]
-            if mass > 0:
-                states[SUPPORT, terms], axes[MASS, terms] = states[ACTIVE, c], mass
-                mine, own = mine + mass * axes[TARGET, c], own + mass * axes[OWN, c]
-                terms += 1
-    else:
-        sieve.stats[3] += 1
-        return False, work
-
-    # Move off the faces of the simplex, where candidates tie, by less than the margin allows.
-    nudge = min(max(margin, 0.1 * task.tolerance) / task.reach, 1.0) / (4 * width)
-    for c in range(width):
-        states[SUPPORT, c] = states[ACTIVE, c]
-        axes[MASS, c] = nudge * irregular(c) * axes[RECIPROCAL, c]
-    for t in range(stored):
-        c = game.stored[t]
-        axes[MASS, c] += max(-table[INVERSE + t, game.stored[0]], 0.0) * axes[RECIPROCAL, c]
-    return True, work
 
 
 @inner
 def irregular(i: int) -> float:
     """Weights near 1 that no symmetry of a model is likely to share."""
-    return 0.6 + ((i + 1) * (i + 7) * 40503 & 0xFFFF) / 100_000
+    return 0.6 + ((i + 1) * (i + 7) * 40503 & 0xFFFF) * 1e-5
+
+
+@inner
+def lowest(sieve: Sieve, terms: int, table: Floats, k: int, end: int) -> tuple[float, int]:
+    """The least value at the present belief of columns k up to `end`, and the first that has it."""
+    axes, states = sieve.axes, sieve.states
+    values, where = filled(math.inf, WIDTH), filled(0.0, WIDTH)
+    while k + 4 * WIDTH <= end:
+        a = b = c = d = filled(0.0, WIDTH)
+        for t in range(terms):
+            i, mass = states[SUPPORT, t], axes[MASS, t]
+            a = a + mass * load(table, (i, k), WIDTH)
+            b = b + mass * load(table, (i, k + WIDTH), WIDTH)
+            c = c + mass * load(table, (i, k + 2 * WIDTH), WIDTH)
+            d = d + mass * load(table, (i, k + 3 * WIDTH), WIDTH)
+        front = if_less(b, a, WIDTH, 0.0)
+        back = if_less(d, c, 3 * WIDTH, 2 * WIDTH)
+        a, c = lesser(b, a), lesser(d, c)
+        front, a = if_less(c, a, back, front), lesser(c, a)
+        where, values = if_less(a, values, count_from(k, WIDTH) + front, where), lesser(a, values)
+        k += 4 * WIDTH
+    while k < end:
+        a = if_less(count_from(k, WIDTH), end, 0.0, math.inf)
+        for t in range(terms):  # what lies past the end gives infinity or NaN, and is never less
+            a = a + axes[MASS, t] * load(table, (states[SUPPORT, t], k), WIDTH)
+        where, values = if_less(a, values, count_from(k, WIDTH), where), lesser(a, values)
+        k += WIDTH
+    return smallest(values), where_smallest(values, where)
+
+
+@inner
+def believe(sieve: Sieve, task: Task, points: Floats, k: int) -> None:
+    """Make column k of `points` the present belief."""
+    for c in range(task.width):
+        i = sieve.states[SUPPORT, c] = sieve.states[ACTIVE, c]
+        sieve.axes[MASS, c] = points[i, k]
+
+
+@inner
+def keep(sieve: Sieve, task: Task, candidates: Floats, w: int, witnesses: Floats, at: int) -> None:
+    """Keep candidate w. The present belief goes to `witnesses`, whose columns start at `at`."""
+    kept, row = sieve.tally[KEPT], sieve.tally[ROWS]
+    for c in range(task.width):
+        i = sieve.states[ACTIVE, c]
+        sieve.rows[i, row] = sieve.axes[COVER, c] = candidates[i, w]
+        sieve.axes[TILT, c] = 0.0
+        witnesses[i, at + kept] = sieve.axes[MASS, c]
+    sieve.rows[-1, row], sieve.score[0, w], sieve.chosen[kept] = 1.0, math.inf, w
+    sieve.tally[KEPT], sieve.tally[ROWS] = kept + 1, row + 1
+    sieve.tally[WORK] += 10 * task.width
+
+
+@inner
+def _strike(sieve: Sieve, task: Task, candidates: Floats) -> int:
+    """Drop each candidate that COVER + t * TILT covers for some t > 0. Gives the next, or -1."""
+    axes, blocks, live = sieve.axes, sieve.tally[BLOCKS], 0
+    shrink = 1 / (1 + task.tolerance * task.relative)
+    for c in range(task.width):
+        axes[COVER, c] = (axes[COVER, c] - task.tolerance * axes[UNIT, c]) * shrink
+        axes[TILT, c] = 1 / axes[TILT, c]
+    scores, where = filled(math.inf, WIDTH), filled(0.0, WIDTH)
+    for block in range(blocks):
+        k, low, high = sieve.blocks[block], filled(1 / HUGE, WIDTH), filled(HUGE, WIDTH)
+        for c in range(task.width):
+            values, slope = load(candidates, (sieve.states[ACTIVE, c], k), WIDTH), axes[TILT, c]
+            bound = (values - axes[COVER, c]) * slope
+            high = if_less(0.0, slope, lesser(bound, high), high)
+            low = if_less(0.0, slope, low, greater(bound, low))
+        score = if_less(high, low, load(sieve.score, (0, k), WIDTH), math.inf)
+        store(sieve.score, (0, k), score)
+        where, scores = if_less(score, scores, count_from(k, WIDTH), where), lesser(score, scores)
+        sieve.blocks[live] = k
+        live += any_below(score, math.inf)
+    sieve.tally[BLOCKS] = live
+    sieve.tally[WORK] += 50 + 3 * (blocks + 2) * task.width
+    return where_smallest(scores, where) if smallest(scores) < math.inf else -1
+
+
+@inner
+def _write_cover(sieve: Sieve, task: Task) -> None:
+    """Mix the game's rows: kept vectors into COVER, and walls into TILT."""
+    axes, game, total = sieve.axes, sieve.game, 0.0
+    for c in range(task.width):
+        axes[COVER, c] = axes[TILT, c] = 0.0
+    for position in range(task.width + 1):
+        k, share = game.label[position], game.table[SOLUTION, position]
+        weight = share * game.table[SHRINK, position]
+        # These limits keep the sums finite. What they leave out helps by less than rounding error.
+        if k != SLACK and 0 < share < 2 and weight > 1e-18:
+            total += weight * sieve.rows[-1, k]
+            mixture = COVER if sieve.rows[-1, k] else TILT
+            for c in range(task.width):
+                axes[mixture, c] += weight * sieve.rows[sieve.states[ACTIVE, c], k]
+    for c in range(task.width):
+        first = sieve.rows[sieve.states[ACTIVE, c], 0]
+        axes[COVER, c] = axes[COVER, c] / total if total > 0 else first
+
+
+@inner
+def _worst_row(
+    sieve: Sieve, task: Task, rivals: Floats, terms: int, target: float, own: float
+) -> tuple[float, int]:
+    """The row that the present belief satisfies least, and by how much.
+
+    Few rivals are neighbours, so they are searched only when the known walls are satisfied.
+    """
+    rows, count = sieve.rows, sieve.tally[ROWS]
+    sieve.states[SUPPORT, terms], sieve.axes[MASS, terms] = rows.shape[0] - 1, -target
+    margin, k = lowest(sieve, terms + 1, rows, 0, count)
+    sieve.tally[WORK] += count * terms // WIDTH
+    # Rounding can bring a wall in twice, so the walls' number needs a limit of its own.
+    if margin > 0 and count - sieve.tally[KEPT] < 2 * task.rivals:
+        value, rival = lowest(sieve, terms, rivals, 0, task.rivals)
+        sieve.tally[WORK] += 50 + task.rivals * terms // WIDTH
+        margin = min(margin, value - own)
+        if margin <= 0:
+            for c in range(task.width):
+                i = sieve.states[ACTIVE, c]
+                rows[i, count] = rivals[i, rival] - sieve.axes[OWN, c]
+            rows[-1, count], sieve.tally[ROWS], k = 0.0, count + 1, count
+    return margin, k
+
+
+@inner
+def _play(
+    sieve: Sieve, task: Task, candidates: Floats, points: Floats, rivals: Floats, w: int
+) -> bool:
+    """Seek a witness for candidate w, from its point, and make that the present belief.
+
+    The game's value is positive exactly when there is a witness.
+    """
+    axes, states, game, width = sieve.axes, sieve.states, sieve.game, task.width
+    table, total = game.table, 0.0
+    for c in range(width):
+        value = candidates[states[ACTIVE, c], w]
+        unit = axes[UNIT, c] + task.relative * value
+        axes[RECIPROCAL, c] = 1 / unit
+        axes[TARGET, c] = value + 0.75 * task.tolerance * unit  # the rest is for rounding
+        axes[MASS, c] = points[states[ACTIVE, c], w] * unit
+        total += axes[MASS, c]
+    target = own = 0.0
+    for c in range(width):
+        share = axes[MASS, c] / total  # a guessed point may have overflowed
+        mass = (share if share > TINY else TINY) * axes[RECIPROCAL, c]
+        states[SUPPORT, c], axes[MASS, c] = states[ACTIVE, c], mass
+        target, own = target + mass * axes[TARGET, c], own + mass * axes[OWN, c]
+
+    terms, stored, margin = width, 0, 0.0
+    for _ in range(50 + 20 * width):
+        margin, k = _worst_row(sieve, task, rivals, terms, target, own)
+        sieve.tally[WORK] += 200 + 6 * width + stored * width // 2
+        if margin > 0:
+            break
+        size, is_kept = TINY, sieve.rows[-1, k]
+        for c in range(width):
+            difference = sieve.rows[states[ACTIVE, c], k] - is_kept * axes[TARGET, c]
+            entry = table[ROW, c] = min(difference * axes[RECIPROCAL, c], HUGE)
+            size = max(size, abs(entry))
+        if stored:
+            stored, gained = add_row(game, width, stored, k, 1 / size)
+        else:
+            stored, gained = 1, True
+            open_game(game, width, k, 1 / size)
+        top = game.stored[0]
+        if table[SOLUTION, top] <= (-NOISE if gained else 0.0):
+            return False
+        if not gained:
+            break
+        terms, target, own = stored, 0.0, 0.0
+        for t in range(stored):
+            c = game.stored[t]
+            mass = max(-table[INVERSE + t, top], TINY) * axes[RECIPROCAL, c]
+            states[SUPPORT, t], axes[MASS, t] = states[ACTIVE, c], mass
+            target, own = target + mass * axes[TARGET, c], own + mass * axes[OWN, c]
+
+    if stored:  # move off the faces of the simplex, where candidates tie, but keep the margin
+        nudge = min(max(margin, 0.1 * task.tolerance) / task.reach, 1.0) / (4 * width)
+        for c in range(width):
+            states[SUPPORT, c] = states[ACTIVE, c]
+            axes[MASS, c] = nudge * irregular(c) * axes[RECIPROCAL, c]
+        for t in range(stored):
+            c = game.stored[t]
+            axes[MASS, c] += max(-table[INVERSE + t, game.stored[0]], 0.0) * axes[RECIPROCAL, c]
+    return True
+
+
+@inner
+def start_sifting(sieve: Sieve, task: Task, candidates: Floats) -> int:
+    """Rank the candidates by their values at the present belief, and give the best.
+
+    Near misses are played first, since their covers drop the most.
+    """
+    sieve.tally[KEPT] = sieve.tally[ROWS] = 0
+    sieve.tally[WORK] += 100 + (task.candidates + 80) * task.width // 4
+    scores, where = filled(math.inf, WIDTH), filled(0.0, WIDTH)
+    for k in range(0, task.candidates, WIDTH):
+        score = filled(0.0, WIDTH)
+        for c in range(task.width):
+            score = score + sieve.axes[MASS, c] * load(
+                candidates, (sieve.states[ACTIVE, c], k), WIDTH
+            )
+        score = if_less(count_from(k, WIDTH), task.candidates, lesser(score, HUGE), math.inf)
+        store(sieve.score, (0, k), score)
+        sieve.blocks[k // WIDTH] = k
+        where, scores = if_less(score, scores, count_from(k, WIDTH), where), lesser(score, scores)
+    sieve.tally[BLOCKS] = (task.candidates + WIDTH - 1) // WIDTH
+    return where_smallest(scores, where)
 
 
 @inner
@@ -265,80 +309,29 @@ def sift(
     candidates: Floats,
     points: Floats,
     rivals: Floats,
-    hints: Floats,
-    first_hint: int,
-    end_hint: int,
     witnesses: Floats,
-    first_witness: int,
+    at: int,
     budget: int,
-) -> tuple[int, int]:
-    """Fill `chosen`, and `witnesses` from its first column on. Gives their number and the work.
+) -> None:
+    """Decide every open candidate, unless the budget runs out. Call `keep` at least once first.
 
-    The search for a candidate's witness starts at its column of `points`. Before any search, the
-    best candidate is tried at each hint; there is at least one, and all lie in the region. The
-    result is incomplete if the work is over the budget.
+    The search for a candidate's witness starts at its column of `points`.
     """
-    axes, states, alive, width = sieve.axes, sieve.states, sieve.alive, task.width
-    blocks = (task.candidates + WIDTH - 1) // WIDTH
-    for block in range(blocks):
-        alive[block] = (1 << min(task.candidates - block * WIDTH, WIDTH)) - 1
-    kept, work, block, hint = 0, 50, 0, first_hint
-    while work <= budget:
-        while block < blocks and not alive[block]:
-            block += 1
-        if block == blocks:
-            break
-        w = block * WIDTH + first_bit(alive[block])
-        hinted = hint < end_hint
-        if hinted:
-            for c in range(width):
-                states[SUPPORT, c], axes[MASS, c] = (
-                    states[ACTIVE, c],
-                    hints[states[ACTIVE, c], hint],
-                )
-            hint += 1
-            found = True
-            sieve.stats[5] += 1
+    covered = -1  # the candidate that the cover was made for
+    while sieve.tally[WORK] <= budget:
+        w = _strike(sieve, task, candidates)
+        if covered >= 0 and sieve.score[0, covered] < math.inf:
+            w = covered  # neither proof holds, and keeping is always safe
+            believe(sieve, task, points, w)
+        elif w < 0:
+            return
+        elif _play(sieve, task, candidates, points, rivals, w):
+            best = lowest(sieve, task.width, candidates, 0, task.candidates)[1]
+            sieve.tally[WORK] += 50 + task.candidates * task.width // WIDTH
+            w = best if sieve.score[0, best] < math.inf else w
         else:
-            sieve.stats[0] += 1
-            found, spent = _play(sieve, task, candidates, rivals, points, w, kept)
-            work += spent
-            sieve.stats[6] += found
-
-        if found:
-            value, best = lowest(candidates, task.candidates, axes, states, width)
-            work += 50 + (blocks + 4) * width
-            if alive[best // WIDTH] >> best % WIDTH & 1:
-                w = best
-            elif hinted:
-                continue
-            if hinted and kept:
-                slack = task.relative * value
-                for c in range(width):
-                    slack += axes[MASS, c] * axes[UNIT, c]
-                work += kept * width // WIDTH
-                if (
-                    not lowest(sieve.kept, kept, axes, states, width)[0]
-                    > value + task.tolerance * slack
-                ):
-                    continue
-        else:
-            _write_cover(sieve, task, rivals)
-            work += _strike(sieve, task, candidates)
-            if not alive[w // WIDTH] >> w % WIDTH & 1:
-                continue
-            sieve.stats[4] += 1
-            for c in range(width):  # neither proof holds, and keeping is always safe
-                axes[MASS, c] = points[states[ACTIVE, c], w]
-
-        alive[w // WIDTH] &= ~(1 << w % WIDTH)
-        sieve.chosen[kept] = w
-        for c in range(width):
-            i = states[ACTIVE, c]
-            if kept % WIDTH == 0:
-                store(sieve.kept, i, kept, spread(math.inf))
-            sieve.kept[i, kept] = axes[COVER, c] = candidates[i, w]
-            witnesses[i, first_witness + kept], axes[TILT, c] = axes[MASS, c], 0.0
-        kept += 1
-        work += _strike(sieve, task, candidates) + 10 * width
-    return kept, work
+            _write_cover(sieve, task)
+            covered = w
+            continue
+        keep(sieve, task, candidates, w, witnesses, at)
+        covered = -1

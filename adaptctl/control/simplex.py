@@ -15,23 +15,24 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from adaptctl.arrays import Floats, Ints
-from adaptctl.control.lanes import (
-    WIDTH,
+from adaptctl.arrays import Floats
+from adaptctl.control.tables import WIDTH, new_table
+from adaptctl.jit import inner
+from adaptctl.lanes import (
     count_from,
+    filled,
     greater,
     if_less,
-    least,
     lesser,
     load,
-    new_table,
-    spread,
+    smallest,
     store,
+    where_smallest,
 )
-from adaptctl.jit import inner
 
-SLACK = -1  # in `label`
+SLACK = 0xFFFFFFFF  # in `label`
 NOISE = 1e-14  # of a scaled row
 # Rows of `table`. Those from INVERSE on are the stored columns of the basis inverse.
 ROW, ENTERING, SHRINK, SOLUTION, INVERSE = 0, 1, 2, 3, 4
@@ -39,15 +40,15 @@ ROW, ENTERING, SHRINK, SOLUTION, INVERSE = 0, 1, 2, 3, 4
 
 class Game(NamedTuple):
     table: Floats  # (INVERSE + N, N + 1)
-    label: Ints  # (N + 1,) by position: the caller's number for the row there, or SLACK
-    stored: Ints  # (N,) the column that each stored column of the inverse belongs to
+    label: NDArray[np.uint32]  # (N + 1,) by position: the caller's number for a row, or SLACK
+    stored: NDArray[np.uint32]  # (N,) the column that each stored column of the inverse belongs to
 
 
 def new_game(states: int) -> Game:
     return Game(
         new_table(INVERSE + states, states + 1),
-        np.zeros(states + 1, np.int64),
-        np.zeros(states, np.int64),
+        np.zeros(states + 1, np.uint32),
+        np.zeros(states, np.uint32),
     )
 
 
@@ -58,49 +59,48 @@ def open_game(game: Game, width: int, label: int, shrink: float) -> None:
     for c in range(width):
         top = c if table[ROW, c] > table[ROW, top] else top
         game.label[c] = SLACK
-    value, end = table[ROW, top] * shrink, spread(width)
+    value = table[ROW, top] * shrink
     for c in range(0, width + 1, WIDTH):
-        slack = spread(value) - load(table, ROW, c) * spread(shrink)
-        store(table, SOLUTION, c, if_less(count_from(c), end, slack, spread(0.0)))
-        store(table, INVERSE, c, if_less(count_from(c), end, spread(-1.0), spread(0.0)))
+        slack = value - load(table, (ROW, c), WIDTH) * shrink
+        store(table, (SOLUTION, c), if_less(count_from(c, WIDTH), width, slack, 0.0))
+        store(table, (INVERSE, c), if_less(count_from(c, WIDTH), width, -1.0, 0.0))
     table[SOLUTION, top], table[SOLUTION, width] = value, 1.0
     game.stored[0], game.label[width], table[SHRINK, width] = top, label, shrink
 
 
 @inner
-def express_row(game: Game, width: int, stored: int, shrink: float) -> None:
+def _express_row(game: Game, width: int, stored: int, shrink: float) -> None:
     """Write `table[ROW] * shrink` in terms of the basis, as the entering column."""
     table = game.table
     for c in range(0, width + 1, WIDTH):
-        position = count_from(c)
-        own = if_less(position, spread(width), load(table, ROW, c), spread(0.0))
-        total = spread(0.0)
+        position = count_from(c, WIDTH)
+        own = if_less(position, width, load(table, (ROW, c), WIDTH), 0.0)
+        total = filled(0.0, WIDTH)
         for t in range(stored):
             column = game.stored[t]
-            distance = position - spread(column)
-            own = if_less(distance * distance, spread(0.5), spread(0.0), own)
-            total = total + load(table, INVERSE + t, c) * spread(table[ROW, column])
-        store(table, ENTERING, c, (total + own) * spread(shrink) + load(table, SOLUTION, c))
+            distance = position - column
+            own = if_less(distance * distance, 0.5, 0.0, own)
+            total = total + load(table, (INVERSE + t, c), WIDTH) * table[ROW, column]
+        store(table, (ENTERING, c), (total + own) * shrink + load(table, (SOLUTION, c), WIDTH))
 
 
 @inner
-def pivot(game: Game, width: int, stored: int, label: int, shrink: float) -> int:
+def _pivot(game: Game, width: int, stored: int, label: int, shrink: float) -> int:
     """Bring the entering column in. Gives the number of stored columns, or -1 if it is no gain."""
     table, top = game.table, game.stored[0]
     if not table[ENTERING, top] > NOISE:
         return -1
     # Adding NOISE to the numerators breaks ties in favour of large pivots.
-    ratios, where = spread(math.inf), spread(0.0)
+    ratios, where = filled(math.inf, WIDTH), filled(0.0, WIDTH)
     for c in range(0, width + 1, WIDTH):
-        entering, distance = load(table, ENTERING, c), count_from(c) - spread(top)
-        ratio = (greater(load(table, SOLUTION, c), spread(0.0)) + spread(NOISE)) / entering
-        ratio = if_less(spread(0.0), entering * distance * distance, ratio, spread(math.inf))
-        where = if_less(ratio, ratios, count_from(c), where)
+        entering, distance = load(table, (ENTERING, c), WIDTH), count_from(c, WIDTH) - top
+        ratio = (greater(load(table, (SOLUTION, c), WIDTH), 0.0) + NOISE) / entering
+        ratio = if_less(0.0, entering * distance * distance, ratio, math.inf)
+        where = if_less(ratio, ratios, count_from(c, WIDTH), where)
         ratios = lesser(ratio, ratios)
-    step = least(ratios)
-    if not step < math.inf:
+    if not smallest(ratios) < math.inf:
         return -1
-    leaving = int(least(if_less(spread(step), ratios, spread(math.inf), where)))
+    leaving = where_smallest(ratios, where)
 
     fresh = leaving < width
     for t in range(stored):
@@ -108,12 +108,36 @@ def pivot(game: Game, width: int, stored: int, label: int, shrink: float) -> int
     reciprocal = 1.0 / table[ENTERING, leaving]
     for t in range(SOLUTION, INVERSE + stored + fresh):
         new = t == INVERSE + stored
-        share = spread(reciprocal if new else table[t, leaving] * reciprocal)
+        share = reciprocal if new else table[t, leaving] * reciprocal
         for c in range(0, width + 1, WIDTH):
-            distance = count_from(c) - spread(leaving)
-            updated = (spread(0.0) if new else load(table, t, c)) - share * load(table, ENTERING, c)
-            store(table, t, c, if_less(distance * distance, spread(0.5), share, updated))
+            distance = count_from(c, WIDTH) - leaving
+            old = filled(0.0, WIDTH) if new else load(table, (t, c), WIDTH)
+            updated = old - share * load(table, (ENTERING, c), WIDTH)
+            store(table, (t, c), if_less(distance * distance, 0.5, share, updated))
     if fresh:
         game.stored[stored] = leaving
     game.label[leaving], table[SHRINK, leaving] = label, shrink
     return stored + fresh
+
+
+@inner
+def add_row(game: Game, width: int, stored: int, label: int, shrink: float) -> tuple[int, bool]:
+    """Pivot on `table[ROW] * shrink`, then on slacks until the multipliers are a mixture again.
+
+    Gives the number of stored columns, and whether every pivot was a gain.
+    """
+    table, top = game.table, game.stored[0]
+    _express_row(game, width, stored, shrink)
+    for _ in range(20 + 2 * width):
+        grown = _pivot(game, width, stored, label, shrink)
+        if grown < 0:
+            break
+        stored, worst, excess = grown, 0, 10 * NOISE
+        for t in range(INVERSE, INVERSE + stored):
+            worst, excess = (t, table[t, top]) if table[t, top] > excess else (worst, excess)
+        if worst == 0 or table[SOLUTION, top] <= -NOISE:
+            return stored, True
+        label = SLACK
+        for c in range(0, width + 1, WIDTH):
+            store(table, (ENTERING, c), load(table, (worst, c), WIDTH))
+    return stored, False
