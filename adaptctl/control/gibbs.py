@@ -15,7 +15,7 @@ def write_gibbs(
 ) -> None:
     """With `information.keeps_mass`, the exponent is the paper's sum(sigma) * exp(Q / gamma)."""
     if temperature == 0.0:
-        greedy = greedy_control(q, scale.span)
+        greedy = greedy_control(q, scale.resolution)
         for u in range(q.size):
             mu[u] = u == greedy
         return

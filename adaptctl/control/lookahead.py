@@ -11,7 +11,6 @@ from adaptctl.control.tables import WIDTH, new_table
 from adaptctl.jit import inner, kernel
 from adaptctl.lanes import filled, lesser, load, store
 
-TIE = 1e-10  # of the cost span: values of Q closer than this are a tie
 _ONE = np.uint64(1)  # indexing with an unsigned number needs no test of its sign
 
 
@@ -82,13 +81,13 @@ def write_q(problem: Problem, ahead: Lookahead, sigma: Floats, q: Floats) -> Non
 
 
 @inner
-def greedy_control(q: Floats, span: float) -> int:
-    """The first control whose Q ties with the least."""
+def greedy_control(q: Floats, resolution: float) -> int:
+    """The first control whose Q is within `resolution` of the least."""
     least = math.inf
     for u in range(q.size):
         least = min(least, q[u])
     for u in range(q.size):
-        if q[u] <= least + TIE * span:
+        if q[u] <= least + resolution:
             return u
     return 0
 
