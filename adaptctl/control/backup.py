@@ -140,6 +140,7 @@ def back_up(problem: Problem, work: Backup, size: int, budget: int) -> int:
                     load(tables[total + POINTS], (i, k), WIDTH),
                 )
 
+    united = start[-1]
     for i in range(states):
-        set_unit(sets, scale, i, extremes(tables[UNION], i, start[controls])[0])
-    return cross(sets, scale, SUMS, 0, UNION, start[controls], VALUE, budget)
+        set_unit(sets, scale, i, extremes(tables[UNION], i, united)[0])
+    return cross(sets, scale, SUMS, 0, UNION, united, VALUE, budget)

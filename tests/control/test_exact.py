@@ -61,7 +61,7 @@ def hard_beliefs(rng, vectors, count):
 
 
 def outcomes(model, costs, horizon, policy):
-    """(N, paths): the probability and the total cost of each path. Policies are keyed by outputs."""
+    """(N, paths): the probability and total cost of each path, for a policy keyed by outputs."""
     states, outputs = model.emission.shape[1:]
     start, *moves = np.indices((states,) * (horizon + 1)).reshape(horizon + 1, states, -1)
     chances, totals = [], []
