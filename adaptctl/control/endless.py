@@ -13,7 +13,7 @@ from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress, silent
 
-WORK = 4e9  # at effort 1
+WORK = 3e9  # at effort 1
 MAX_DISCOUNT = 1 - 1e-6
 
 

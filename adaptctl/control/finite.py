@@ -10,7 +10,7 @@ from adaptctl.control.solved import Solved, Stage
 from adaptctl.errors import InputError
 from adaptctl.progress import Progress, silent
 
-WORK = 1.2e10  # of the search, at effort 1
+WORK = 1e10  # of the search, at effort 1
 
 
 def solve_finite(

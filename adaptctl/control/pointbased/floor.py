@@ -59,6 +59,7 @@ class Floor:
             np.zeros(states),
         )
         self._mass = np.empty((layers, entries))
+        self._q = np.empty((layers, capacity, controls))
         self._known: dict[tuple[int, bytes, bytes], int] = {}
 
     def store(self, layer: int, sigma: Floats, q: Floats) -> None:
@@ -78,19 +79,26 @@ class Floor:
         points.state[layer, first:last] = states
         self._mass[layer, first:last] = mass = sigma[states]
         points.inverse[layer, first:last] = 1 / np.maximum(mass, 1e-300)
-        informed = (mass[:, None] * points.informed[layer, states]).sum(axis=0)
-        points.gain[layer, p] = q - informed - ROUND_OFF * np.abs(informed)
+        self._q[layer, p] = q
+        self._write_gains(layer, p, p + 1)
 
     def raise_corners(self, layer: int, states: Ints, q: Floats) -> None:
         """Take bounds (states, P) on Q where the state is certain into the informed bound."""
-        points, count = self.points, self.points.filled[layer]
-        rise = np.zeros_like(points.informed[layer])
-        rise[states] = np.maximum(q - points.informed[layer, states], 0)
-        points.informed[layer] += rise
-        end = points.start[layer, count]
-        for u in range(rise.shape[1] if count else 0):
-            shares = self._mass[layer, :end] * rise[points.state[layer, :end], u]
-            points.gain[layer, :count, u] -= np.add.reduceat(shares, points.start[layer, :count])
+        informed = self.points.informed[layer]
+        informed[states] = np.maximum(informed[states], q)
+        count = self.points.filled[layer]
+        for first in range(0, count, 256):
+            self._write_gains(layer, first, min(first + 256, count))
+
+    def _write_gains(self, layer: int, first: int, last: int) -> None:
+        points = self.points
+        starts = points.start[layer, first : last + 1]
+        entries = (layer, slice(starts[0], starts[-1]))
+        shares = self._mass[entries][:, None] * points.informed[layer, points.state[entries]]
+        informed = np.add.reduceat(shares, starts[:-1] - starts[0])
+        # Under strong risk-seeking, the gain cancels nearly all of the informed bound.
+        margin = ROUND_OFF * np.abs(informed)
+        points.gain[layer, first:last] = self._q[layer, first:last] - informed - margin
 
 
 @kernel

@@ -22,7 +22,7 @@ from adaptctl.jit import bind
 from adaptctl.progress import Progress, silent
 
 MAX_TABLE_ENTRIES = 16_000_000
-MAX_NODE_ENTRIES = 30_000_000
+MAX_NODE_ENTRIES = 20_000_000
 MAX_WIDTH = 4096
 MAX_DEPTH = 1000
 MAX_SWEPT = 256
