@@ -31,6 +31,7 @@ _HOMES = {
     "scenarios": "adaptctl.api.catalogue",
     "schema": "adaptctl.api.catalogue",
     "solve": "adaptctl.api.solve",
+    "study": "adaptctl.api.study",
 }
 
 __all__ = sorted(_HOMES)

@@ -14,6 +14,7 @@ COMMANDS: list[str] = [
     "fit",
     "diagnose",
     "solve",
+    "study",
     "report",
     "scenarios",
     "new",

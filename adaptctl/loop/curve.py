@@ -24,6 +24,11 @@ class CostCurve:
         self.marks = np.union1d(self._even, log_spaced(steps))
         self.totals = np.zeros(self.marks.size)
 
+    def mark_also(self, steps: Ints) -> None:
+        """Keep the total at these steps too. Call it before the run."""
+        self.marks = np.union1d(self.marks, steps)
+        self.totals = np.zeros(self.marks.size)
+
     def __call__(self, first: int, block: Trace) -> None:
         low, high = np.searchsorted(self.marks, (first, first + block.total.size), side="right")
         self.totals[low:high] = block.total[self.marks[low:high] - first - 1]

@@ -27,9 +27,11 @@ NO_TIME = "all figures: they are worked out at fewer steps, to keep logging shor
 
 
 class Logbook:
-    def __init__(self, loop: Simulation) -> None:
+    def __init__(self, loop: Simulation, only_the_end: bool = False) -> None:
         self._loop, self._design = loop, loop.design
         self._steps: list[int] = log_spaced(loop.design.run.steps).tolist()
+        if only_the_end:
+            del self._steps[:-1]
         self.rows: list[dict[str, Any]] = []
 
     @property
@@ -41,7 +43,7 @@ class Logbook:
         last = self.rows[-1] if self.rows else {"step": 0, "average_cost": 0.0}
         since = loop.total_cost - last["average_cost"] * last["step"]
         estimate = loop.estimated_parameters()
-        figures = asdict(self._chain_figures(truth))
+        figures = asdict(self.chain_figures(truth))
         entries = estimate.transition.size + estimate.emission.size
         self.rows.append(
             {
@@ -57,7 +59,7 @@ class Logbook:
             }
         )
 
-    def _chain_figures(self, truth: Model) -> Snapshot:
+    def chain_figures(self, truth: Model) -> Snapshot:
         design, controller = self._design, self._loop.parts.controller
         if design.run.diagnostics == "off":
             return _nothing("run.diagnostics is off")

@@ -25,13 +25,13 @@ def split_key(key: str) -> list[str]:
     return [part[part.lastindex or 0] for part in found]
 
 
-def parse_assignments(assignments: Sequence[str] | None) -> dict[str, Any]:
+def parse_assignments(assignments: Sequence[str] | None, option: str = "--set") -> dict[str, Any]:
     """Settings from `table.key=value` strings. A value is TOML, or else a bare word."""
     settings = {}
     for assignment in assignments or ():
         parts = re.fullmatch(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", assignment, re.DOTALL)
         if parts is None:
-            raise InputError(f"--set {assignment}: write it as table.key=value")
+            raise InputError(f"{option} {assignment}: write it as table.key=value")
         key, text = parts[1].strip(), parts[2].strip()
         try:
             settings[key] = tomllib.loads(f"value = {text}")["value"]

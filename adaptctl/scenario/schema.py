@@ -9,6 +9,7 @@ from adaptctl.control.settings import ControllerSettings
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.settings import RunSettings, TimingSettings
 from adaptctl.scenario.compare import CompareSettings
+from adaptctl.scenario.study import StudySettings
 from adaptctl.settings import Finite, Integer, Probability, Settings
 
 FORMAT_VERSION = 1
@@ -99,5 +100,5 @@ class ScenarioFile(Settings):
     changes: list[Change] = Field([], description="Faults and drifts of the plant, in order.")
     plant: ComponentKeys = Field(ComponentKeys(), description="Your own plant.")
     rules: dict[str, Rule] = Field({}, description="Rules of thumb, by name.")
-    study: dict[str, Any] = Field({}, description="What `study` varies.")
+    study: StudySettings = Field(StudySettings(), description="What `study` varies.")
     compare: CompareSettings = Field(CompareSettings(), description="Settings of `compare`.")

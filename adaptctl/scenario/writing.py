@@ -37,14 +37,19 @@ def scenario_files(
             document["cost"] = {"step": step, "final": costs.final, "discount": costs.discount}
             document["cost"] |= {"rewards": True} if costs.rewards else {}
 
-    document["controller"] = scenario.controller.model_dump() | {
+    # Defaults that follow from other settings stay open in a study, whose cells may change those.
+    fixed = {"horizon", "window", *stated.get("controller", {})} if file.study.keys else None
+    document["controller"] = scenario.controller.model_dump(include=fixed) | {
         key: value
         for key, value in stated.get("controller", {}).items()
         if key in ComponentKeys.model_fields
     }
     # An estimator's unstated settings follow from its method, and some do not apply to it.
     document["estimator"] = {"method": ""} | stated.get("estimator", {})
-    document["estimator"]["method"] = scenario.estimator.method
+    if file.study.keys and scenario.has_guess:
+        document["estimator"]["method"] = file.estimator.method
+    else:
+        document["estimator"]["method"] = scenario.estimator.method
     if file.estimator.guess is not None:
         guess = model_table(scenario.guess)
         document["estimator"]["guess"] = {key: guess.get(key) for key in Matrices.model_fields}

@@ -1,0 +1,89 @@
+"""A cell's figures from its joint chain, with the policy planned on the true model."""
+
+import math
+from time import perf_counter
+
+import numpy as np
+
+from adaptctl.arrays import Floats
+from adaptctl.chain.long_run import LongRun, is_converged
+from adaptctl.chain.memory import (
+    FiniteMemoryController,
+    fits,
+    joint_chain,
+    largest_window,
+    start_law,
+)
+from adaptctl.errors import InputError
+from adaptctl.loop.design import Design
+from adaptctl.model.cells import discretised
+from adaptctl.studies.measures import EFFORT, Measures
+
+NAMES = (
+    "average_cost",
+    "asymptotic_variance",
+    "risk_sensitive_rate",
+    "certainty_equivalent",
+    "second_eigenvalue",
+    "primitive",
+    "ergodic",
+    "joint_states",
+    "error_bound",
+    "converged",
+    *EFFORT,
+)
+EIGENVALUE_ERROR = 1e-6
+
+
+def check_exact(design: Design) -> None:
+    """Refuse a loop that the joint chain does not describe, or whose chain is too large."""
+    if departures := design.departures():
+        raise InputError(
+            f'study.mode: "exact" does not describe this loop. {departures[0]} Simulate it'
+        )
+    if design.costs is None:
+        raise InputError('study.mode: "exact" needs costs; give cost.step')
+    controller, window = design.new_controller(design.model), design.controller.window
+    if controller.state.successor.size:
+        return
+    seen = discretised(design.model, controller.state.thresholds)
+    if window == "full" or not fits(seen, window):
+        raise InputError(
+            f'controller.window: is {window}, and "exact" can take a window of at most '
+            f"{largest_window(seen) or 0} here. Shorten it, or simulate"
+        )
+
+
+class Analysis:
+    def __init__(self, design: Design, measures: Measures) -> None:
+        self._design, self._gamma = design, measures.gamma
+
+    def row(self, replicate: int) -> Floats:
+        began, design = perf_counter(), self._design
+        controller = design.new_controller(design.model)
+        seen, successor = (
+            discretised(design.model, controller.state.thresholds),
+            controller.state.successor,
+        )
+        memory = FiniteMemoryController(
+            controller.policy_table(), successor[:, :, :-1] if successor.size else None
+        )
+        chain = joint_chain(seen, design.costs, memory)
+        run = LongRun(chain, start_law(seen, memory, chain))
+        cost, variance = run.average_cost, run.asymptotic_variance
+        own, common = (run.risk_sensitive_rate(g) for g in (design.controller.gamma, self._gamma))
+        seconds = [run.closed_class(k).second_eigenvalue(EIGENVALUE_ERROR / 100) for k in run.ends]
+        settled = all(second.error <= EIGENVALUE_ERROR for second in seconds)
+        converged = all(is_converged(figure, run.span) for figure in (cost, own, common))
+        return np.array(
+            [
+                *(figure.value for figure in (cost, variance, own, common)),
+                max(second.value for second in seconds) if settled else math.nan,
+                *(run.classes.primitive, run.classes.ergodic, chain.size),
+                max(figure.error for figure in (cost, own, common)),
+                converged and is_converged(variance, max(variance.value, run.span**2)),
+                *controller.shortfall,
+                perf_counter() - began,
+            ],
+            float,
+        )

@@ -1,0 +1,72 @@
+"""A study's folder, which every later command of that study uses again."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+from adaptctl.errors import InputError
+from adaptctl.formats import record as folders
+from adaptctl.scenario.writing import MODEL_FILE
+from adaptctl.studies.plan import Plan
+
+TABLES = ("cells", "runs", "differences", "errors")
+_DERIVED = (
+    "summary.json",
+    *(f"{name}.{kind}" for name in TABLES for kind in ("csv", "parquet")),
+    "report.html",
+    "figures",
+)
+
+
+def check_folder(folder: Path) -> None:
+    if (folder / folders.MANIFEST).is_file():
+        folders.read_manifest(folder, "study")
+    else:
+        folders.check_unused(folder)
+
+
+def open_folder(folder: Path) -> None:
+    if not (folder / folders.MANIFEST).is_file():
+        folders.start_folder(folder, "study")
+
+
+def stored_keys(folder: Path) -> list[str]:
+    """The key of each cell of the last finished study."""
+    file = folder / "cells.parquet"
+    return list(folders.read_table(file).get("key", ())) if file.is_file() else []
+
+
+def stored_replicates(folder: Path) -> int | None:
+    return folders.read_json(folder / "summary.json").get("replicates")
+
+
+def clear_for(plan: Plan, folder: Path) -> None:
+    """Leave no table beside a scenario that it does not belong to.
+
+    Tables that this study will not give again are moved to earlier-N, and the others removed.
+    """
+    files = plan.scenario.files()
+    try:
+        if plan.jobs.keys() >= set(stored_keys(folder)):
+            for name in _DERIVED[:-1]:
+                (folder / name).unlink(missing_ok=True)
+            for drawing in (folder / "figures").glob("*.svg"):
+                drawing.unlink()
+        else:
+            _set_aside(folder)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
+    for name, content in files.items():
+        folders.write_file(folder / name, content)
+
+
+def _set_aside(folder: Path) -> None:
+    places = (folder / f"earlier-{number}" for number in itertools.count(1))
+    earlier = next(place for place in places if not place.exists())
+    earlier.mkdir()
+    for name in (folders.MANIFEST, "scenario.toml", MODEL_FILE):
+        if (folder / name).is_file():
+            shutil.copyfile(folder / name, earlier / name)
+    for name in _DERIVED:
+        if (folder / name).exists():
+            (folder / name).replace(earlier / name)

@@ -1,0 +1,197 @@
+"""What is kept of a simulated run: one row of numbers, however long the run was."""
+
+import math
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.control.controller import Controller
+from adaptctl.estimation.assessment import compare, parameter_rmse, relabelled
+from adaptctl.loop.curve import CostCurve, log_spaced
+from adaptctl.loop.design import Design
+from adaptctl.loop.logbook import Logbook
+from adaptctl.loop.plant import Trace
+from adaptctl.loop.simulation import Simulation
+from adaptctl.scenario.scenario import Scenario
+from adaptctl.studies.cramer_rao import ErrorBound
+from adaptctl.studies.tails import Tails
+
+LATE_BATCHES = 10  # of a run's second half, for the error of its excess cost
+MAX_BLOCKS = 1_000_000  # a longer run gives evenly spaced blocks
+FITTED_DECADES = 2  # the error's rate is fitted over the last ones
+
+COSTS = ("average_cost", "second_half_cost")
+TAILS = ("cvar", "certainty_equivalent", "effective_blocks")
+LEARNING = ("parameter_rmse", "aligned_rmse", "labels_swapped", "error_rate", "cramer_rao_rmse")
+CHAIN = (
+    "primitive",
+    "ergodic",
+    "predicted_cost",
+    "second_eigenvalue",
+    "visit_distance",
+    "smallest_probability",
+)
+EFFORT = ("inexact_plans", "plan_gap", "seconds")
+
+
+@dataclass(frozen=True)
+class Measures:
+    """The study's settings that a stored row depends on."""
+
+    exact: bool
+    block: int
+    burn_in: int
+    quantiles: tuple[float, ...]
+    tail: float
+    gamma: float
+    diagnostics: bool
+    cramer_rao: bool
+
+    @classmethod
+    def of(cls, scenario: Scenario) -> Self:
+        study, gamma = scenario.study, scenario.controller.gamma
+        if math.isinf(gamma):
+            gamma = 2 * ((scenario.costs and scenario.costs.span) or 1.0)
+        return cls(
+            study.mode == "exact",
+            study.block,
+            study.burn_in,
+            tuple(sorted(set(study.quantiles))),
+            study.tail,
+            gamma if study.gamma is None else study.gamma,
+            study.diagnostics,
+            study.cramer_rao,
+        )
+
+    @cached_property
+    def quantile_names(self) -> tuple[str, ...]:
+        return tuple(f"quantile_{100 * share:.12g}" for share in self.quantiles)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """A row has these figures, then LATE_BATCHES mean costs, then the error at its marks."""
+        return (*COSTS, *self.quantile_names, *TAILS, *LEARNING, *CHAIN, *EFFORT)
+
+
+def learns(design: Design) -> bool:
+    own = "estimator" in design.components
+    return design.controller.method != "informed" and (own or design.estimator.method != "none")
+
+
+def has_costs(design: Design) -> bool:
+    return design.costs is not None or "plant" in design.components
+
+
+def error_marks(design: Design) -> Ints:
+    return log_spaced(design.run.steps) if learns(design) else np.zeros(0, np.int64)
+
+
+class Experiment:
+    """Runs one design's replicates, on one loop where its parts can be set back."""
+
+    def __init__(self, design: Design, measures: Measures) -> None:
+        self._design, self._measures, steps = design, measures, design.run.steps
+        self._marks = error_marks(design)
+        self._fit = _slope_weights(self._marks)
+        self._reusable = design.engine("compiled") == "compiled"
+        self._loop: Simulation | None = None
+
+        self._block = block = min(measures.block, steps - measures.burn_in)
+        count = (steps - measures.burn_in) // block
+        starts = measures.burn_in + block * np.arange(0, count, math.ceil(count / MAX_BLOCKS))
+        late = steps // 2 + np.arange(LATE_BATCHES + 1) * (steps - steps // 2) // LATE_BATCHES
+        self._curve = CostCurve(steps)
+        self._curve.mark_also(np.concatenate([starts, starts + block, late]))
+        self._starts, self._ends, self._late = (
+            np.searchsorted(self._curve.marks, edges) for edges in (starts, starts + block, late)
+        )
+        self._late_steps = np.where(np.diff(late), np.diff(late), np.nan)
+        self._tails = Tails(starts.size, measures.quantiles, measures.tail, measures.gamma / block)
+
+    def _fresh_loop(self, replicate: int) -> Simulation:
+        if self._reusable and self._loop is not None:
+            self._loop.restore(self._start, replicate)
+            return self._loop
+        design = copy(self._design)
+        design.run = design.run.model_copy(update={"replicate": replicate})
+        self._loop = Simulation(design, engine="compiled")
+        self._logbook = Logbook(self._loop, only_the_end=True)
+        self._start: dict[str, Any] = self._loop.snapshot() if self._reusable else {}
+        return self._loop
+
+    def row(self, replicate: int) -> Floats:
+        began, design = perf_counter(), self._design
+        loop = self._fresh_loop(replicate)
+        bound = ErrorBound(design) if self._has_bound else None
+
+        def both(first: int, block: Trace) -> None:
+            self._curve(first, block)
+            assert bound is not None
+            bound.add(block)
+
+        sink, history = self._curve if bound is None else both, []
+        for mark in self._marks.tolist():
+            loop.advance(mark, sink)
+            history.append((loop.estimated_parameters().copy(), loop.truth()))
+        loop.advance(design.run.steps, sink)
+
+        estimate = loop.estimated_parameters()
+        found = compare(estimate, loop.truth())
+        errors = [
+            parameter_rmse(relabelled(then, found.order) if found.swapped else then, truth)
+            for then, truth in history
+        ]
+        rate = self._fit @ np.log(errors) if errors and min(errors) > 0 else math.nan
+        least = math.nan if bound is None else bound.rmse(estimate)
+        controller, totals = loop.parts.controller, self._curve.totals
+        return np.array(
+            [
+                *self._costs(totals),
+                *(found.rmse, found.aligned_rmse, found.swapped, rate, least),
+                *self._chain(loop),
+                *(controller.shortfall if isinstance(controller, Controller) else (0, 0)),
+                perf_counter() - began,
+                *(np.diff(totals[self._late]) / self._late_steps).tolist(),
+                *errors,
+            ],
+            float,
+        )
+
+    @cached_property
+    def _has_bound(self) -> bool:
+        """The bound is for a fixed plant that follows the model, whose states are hidden."""
+        design = self._design
+        applies = not design.changes and "plant" not in design.components
+        hidden = design.estimator.method != "ls"
+        return self._measures.cramer_rao and learns(design) and applies and hidden
+
+    def _costs(self, totals: Floats) -> list[float]:
+        steps = self._design.run.steps
+        if not has_costs(self._design):
+            return [math.nan] * (len(COSTS) + len(self._measures.quantiles) + len(TAILS))
+        late = (totals[-1] - totals[self._late[0]]) / (steps - steps // 2)
+        blocks = (totals[self._ends] - totals[self._starts]) / self._block
+        return [totals[-1] / steps, late, *self._tails.of(blocks)]
+
+    def _chain(self, loop: Simulation) -> Iterator[float | None]:
+        if not self._measures.diagnostics:
+            yield from [None] * len(CHAIN)
+            return
+        found = self._logbook.chain_figures(loop.truth())
+        cost = found.average_cost if self._design.costs is not None else None
+        yield from (cost if n == "predicted_cost" else getattr(found, n) for n in CHAIN)
+
+
+def _slope_weights(marks: Ints) -> Floats:
+    """Their product with values at the marks is the least-squares slope against log(step)."""
+    fitted = marks * 10**FITTED_DECADES >= marks[-1:]
+    if fitted.sum() < 3:
+        return np.full(marks.size, np.nan)
+    centred = np.where(fitted, np.log(marks) - np.log(marks[fitted]).mean(), 0.0)
+    return centred / (centred @ centred)

@@ -1,0 +1,130 @@
+"""Users' classes: noticing that one has changed, and bringing it to a worker."""
+
+import ast
+import hashlib
+import inspect
+import pickle
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from adaptctl.errors import InputError
+from adaptctl.studies.fingerprint import digest
+
+_FIRST_SEEN: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class Code:
+    """A user's class, as a worker needs to know it."""
+
+    digest: str
+    root: str | None = None  # the folder that its module is imported from
+    pickled: bytes | None = None  # a class of a script or a notebook travels by value
+
+
+def make_importable(component: str, code: Code) -> None:
+    """In a worker, which may outlive a study and so hold an older copy of the module."""
+    if code.pickled is not None:
+        name = component.partition(":")[2].partition(".")[0]
+        setattr(sys.modules["__main__"], name, pickle.loads(code.pickled))
+    elif _FIRST_SEEN.setdefault(component, code.digest) != code.digest:
+        raise InputError(f"{component} has changed since the workers loaded it; restart them")
+    if code.root is not None and code.root not in sys.path:
+        sys.path.append(code.root)
+
+
+def code_of(component: str) -> Code:
+    """For `module:Class`, once the module has been imported."""
+    module_name, _, attribute = component.partition(":")
+    module = sys.modules[module_name]
+    if module_name == "__main__":
+        return _by_value(component, getattr(module, attribute.partition(".")[0]))
+    if not getattr(module, "__file__", None):
+        return Code(digest(component))
+    path = Path(str(module.__file__)).resolve()
+    root = path.parents[module_name.count(".") + (path.stem == "__init__")]
+    texts = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in _used(module, root))
+    return Code(digest(texts), str(root))
+
+
+def _used(module: ModuleType, root: Path) -> set[Path]:
+    """The module's file, and those of the user's other modules that it draws on."""
+    installed = root.name in ("site-packages", "dist-packages")
+    files: set[Path] = set()
+    waiting, package = [module], module.__name__.partition(".")[0]
+    while waiting:
+        found = waiting.pop()
+        file, top = Path(getattr(found, "__file__", None) or "/"), found.__name__.partition(".")[0]
+        beside = file.resolve().is_relative_to(root / top) or file.resolve().parent == root
+        if file in files or not beside or (installed and top != package) or top == "adaptctl":
+            continue
+        files.add(file)
+        names = [getattr(value, "__module__", None) for value in vars(found).values()]
+        names += _imported(file)
+        waiting += [value for value in vars(found).values() if isinstance(value, ModuleType)]
+        waiting += [sys.modules[n] for n in set(map(str, names)) if sys.modules.get(n)]
+    return files
+
+
+def _imported(file: Path) -> list[str]:
+    """Modules named by `from module import ...`, since a constant does not say where it is from."""
+    with suppress(SyntaxError, ValueError):
+        nodes = ast.walk(ast.parse(file.read_bytes()))
+        return [str(node.module) for node in nodes if isinstance(node, ast.ImportFrom)]
+    return []
+
+
+def _by_value(component: str, factory: Any) -> Code:
+    import cloudpickle
+
+    try:
+        pickled = cloudpickle.dumps(factory)
+    except Exception as error:
+        raise InputError(
+            f"{component} cannot be sent to workers ({error}); put it in a module"
+        ) from None
+    return Code(digest(_definition(factory, [])), pickled=pickled)
+
+
+def _definition(value: Any, seen: list[int]) -> Any:
+    """What a script's class consists of: its bytecode, and the values that this refers to.
+
+    Its pickle would not do, since that differs from process to process.
+    """
+    if inspect.iscode(value):
+        return value.co_code.hex(), value.co_names, _definition(value.co_consts, seen)
+    if isinstance(value, list | tuple | set | frozenset | dict):
+        items = [
+            _definition(v, seen) for v in (value.items() if isinstance(value, dict) else value)
+        ]
+        return sorted(map(digest, items)) if isinstance(value, set | frozenset) else items
+    if isinstance(value, np.ndarray | np.generic | str | bytes | int | float | None):
+        return value
+    if inspect.ismodule(value) or id(value) in seen:
+        return getattr(value, "__name__", "")
+    seen.append(id(value))
+    if isinstance(value, staticmethod | classmethod | property):
+        return _definition(getattr(value, "fget", None) or value.__func__, seen)  # type: ignore[union-attr]
+    if not inspect.isclass(value) and not inspect.isfunction(value):
+        return _definition((type(value), getattr(value, "__dict__", None)), seen)
+    if value.__module__ != "__main__":
+        return value.__module__, value.__qualname__
+    if inspect.isclass(value):
+        own = {k: v for k, v in vars(value).items() if not k.startswith("__") or callable(v)}
+        return _definition((value.__bases__, own), seen)
+    used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
+    closure = [cell.cell_contents for cell in value.__closure__ or ()]
+    parts = (value.__code__, value.__defaults__, value.__kwdefaults__, used, closure)
+    return _definition(parts, seen)
+
+
+def _names(code: Any) -> list[str]:
+    inner = [_names(constant) for constant in code.co_consts if inspect.iscode(constant)]
+    return reduce(list.__add__, inner, list(code.co_names))

@@ -1,0 +1,141 @@
+"""Where batches run: a `concurrent.futures.Executor`, and how to keep it going."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import suppress
+from typing import Any
+
+from adaptctl.errors import InputError
+
+CONNECT_SECONDS = 10
+LEAST_BACKLOG = 32  # so that an adaptive cluster sees a reason to grow
+_THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class Pool:
+    """An executor of the user's, which is neither restarted nor shut down here."""
+
+    def __init__(self, executor: Executor, slots: int) -> None:
+        self.executor, self._slots = executor, slots
+
+    @property
+    def slots(self) -> int:
+        """How many batches to keep submitted."""
+        return self._slots
+
+    def survives(self, error: BaseException) -> bool:
+        """Whether this is the death of a worker, after which `recover` makes the pool usable."""
+        return False
+
+    def recover(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class _AtOnce(Executor):
+    def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(fn(*args, **kwargs))
+        return future
+
+
+def this_process() -> Pool:
+    return Pool(_AtOnce(), 1)
+
+
+def local_cores() -> int:
+    """Those that this process may use, within a container's or a batch job's limits."""
+    import loky
+
+    return int(loky.cpu_count())
+
+
+def _start_worker(parent: int) -> None:
+    os.dup2(2, 1)  # what users' parts print must not land in the JSON on standard output
+
+    def end_with_the_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
+
+
+class LocalPool(Pool):
+    """loky's processes do not import the main script again, so it needs no guard."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        super().__init__(self._started(), 2 * workers)
+
+    def _started(self) -> Any:
+        import loky
+
+        return loky.ProcessPoolExecutor(
+            self._workers,
+            initializer=_start_worker,
+            initargs=(os.getpid(),),
+            env=dict.fromkeys(_THREAD_COUNTS, "1"),
+        )
+
+    def survives(self, error: BaseException) -> bool:
+        return isinstance(error, BrokenExecutor)
+
+    def recover(self) -> None:
+        self.close()
+        self.executor = self._started()
+
+    def close(self) -> None:
+        self.executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
+
+
+class DaskPool(Pool):
+    def __init__(self, client: Any, owned: bool) -> None:
+        super().__init__(client.get_executor(pure=False), LEAST_BACKLOG)
+        self._client, self._owned, self._counted_at = client, owned, -float("inf")
+
+    @property
+    def slots(self) -> int:
+        if time.monotonic() > self._counted_at + 5:  # workers come and go
+            self._counted_at = time.monotonic()
+            self._slots = max(LEAST_BACKLOG, 2 * sum(self._client.nthreads().values()))
+        return self._slots
+
+    def survives(self, error: BaseException) -> bool:
+        from distributed import KilledWorker
+
+        return isinstance(error, KilledWorker)
+
+    def close(self) -> None:
+        with suppress(Exception):  # the cluster may be gone
+            self.executor.shutdown(wait=False)
+        if self._owned:
+            self._client.close()
+
+
+def connect(scheduler: str) -> DaskPool:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask: pip install 'adaptctl[cluster]'") from None
+    try:
+        client = Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"--scheduler {scheduler}: no Dask scheduler answers there ({error}). Give the "
+            "address that `dask scheduler` prints"
+        ) from None
+    return DaskPool(client, owned=True)
+
+
+def given_pool(client: Any, workers: int | None) -> Pool:
+    if isinstance(client, Executor):
+        return Pool(client, 2 * (workers or local_cores()))
+    if not hasattr(client, "get_executor"):
+        raise InputError(f"client: should be a Dask Client or an Executor, not {client!r:.60}")
+    return DaskPool(client, owned=False)

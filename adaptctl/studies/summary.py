@@ -1,0 +1,97 @@
+"""A study's summary: the ranking, how sure it is, and what failed or was approximate."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from adaptctl.formats.record import strict
+from adaptctl.studies.plan import Plan
+from adaptctl.studies.tables import Tables
+
+LISTED_CELLS = 200  # the best ones; the tables have all
+FEW_BLOCKS = 100  # in effect, behind a certainty equivalent
+FEW_IN_THE_TAIL = 10  # of a run's blocks
+
+
+def summarise(plan: Plan, tables: Tables, effort: dict[str, Any]) -> dict[str, Any]:
+    scenario, study, cells = plan.scenario, plan.scenario.study, tables.cells
+    count, ranking = len(plan.cells), tables.ranking
+    listed = np.arange(count) if count <= LISTED_CELLS else np.sort(ranking[:LISTED_CELLS])
+    failed = np.flatnonzero(tables.failures.ravel() != "")
+    reasons = tables.failures.ravel()[failed].tolist()
+    steps = [cell.job.steps for cell in plan.cells]
+    shown = ("horizon", "window", "gamma", "temperature")
+    summary = {
+        "title": scenario.title,
+        "mode": study.mode,
+        "keys": study.keys,
+        "axes": [[key] for key in study.vary] + [list(study.paired)] * bool(study.paired),
+        "sampled": list(study.sample),
+        "cell_count": count,
+        "replicates": len(plan.replicates),
+        "runs": tables.failures.size,
+        "failed": failed.size,
+        "failures": [
+            {"reason": reason, "runs": runs, "first_row": failed[reasons.index(reason)]}
+            for reason, runs in Counter(reasons).most_common(10)
+        ],
+        **effort,
+        "steps": [min(steps), max(steps)],
+        "seed": scenario.run.seed,
+        "controller": {key: getattr(scenario.controller, key) for key in shown},
+        "has_choice": len(scenario.model.controls) > 1,
+        "costs_are_negated_rewards": scenario.costs is not None and scenario.costs.rewards,
+        **{key: getattr(study, key) for key in ("confidence", "block", "tail", "diagnostics")},
+        "gamma": plan.work.measures.gamma,
+        "objective": tables.objective,
+        "best": ranking[0] if ranking.size else None,
+        **_rivals(tables, study.confidence),
+        "counts": _counts(plan, tables),
+        "cells": [{name: column[cell] for name, column in cells.items()} for cell in listed],
+    }
+    return strict(summary)
+
+
+def _rivals(tables: Tables, confidence: float) -> dict[str, Any]:
+    """The cells that may be as good as the best, at a level that allows for every comparison."""
+    best, others = tables.ranking[:1], tables.ranking[1:]
+    if not others.size:
+        return {"runner_up": None, "rival_count": 0, "rivals": []}
+    level = 1 - (1 - confidence) / others.size
+    found = tables.difference(tables.objective, others, best, level)
+    slack = 1e-9 * abs(tables.cells[tables.objective][best[0]])
+    if "error_bound" in tables.cells:
+        slack = slack + tables.cells["error_bound"][others] + tables.cells["error_bound"][best]
+    rivals = others[~(found.low > slack)]
+    second = tables.difference(tables.objective, others[:1], best, confidence)
+    return {
+        "runner_up": {
+            "cell": others[0],
+            "difference": second.value[0],
+            "interval": [second.low[0], second.high[0]],
+        },
+        "rival_count": rivals.size,
+        "rivals": rivals[:LISTED_CELLS],
+    }
+
+
+def _counts(plan: Plan, tables: Tables) -> dict[str, Any]:
+    """Of runs, and of cells where the name says so."""
+    study, runs = plan.scenario.study, tables.by_run
+    finished, nothing = tables.failures == "", np.full(tables.failures.shape, np.nan)
+    counts = {
+        "swapped": runs.get("labels_swapped", nothing) == 1,
+        "worse": runs.get("settled_worse", nothing) == 1,
+        "not_ergodic": runs.get("ergodic", nothing) == 0,
+        "unconverged": runs.get("converged", nothing) == 0,
+        "inexact": runs.get("inexact_plans", nothing) > 0,
+        "undiagnosed": np.isnan(runs.get("second_eigenvalue", nothing)) & finished,
+        "undescribed_cells": np.array([not cell.described for cell in plan.cells]),
+    }
+    if tables.effective_blocks is not None:
+        blocks = np.array([(cell.job.steps - study.burn_in) // study.block for cell in plan.cells])
+        counts["thin_tail_cells"] = blocks * (1 - study.tail) < FEW_IN_THE_TAIL
+        counts["few_block_cells"] = tables.effective_blocks < FEW_BLOCKS
+    gap = np.nan_to_num(runs.get("plan_gap", nothing), posinf=np.inf).max()
+    return {name: flags.sum() for name, flags in counts.items()} | {"largest_gap": gap}

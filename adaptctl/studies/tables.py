@@ -1,0 +1,201 @@
+"""A study's tidy tables: runs, cells, paired differences and the error over time."""
+
+import itertools
+from collections import defaultdict
+from functools import cached_property
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.errors import InputError
+from adaptctl.formats.record import Table
+from adaptctl.studies import exact
+from adaptctl.studies.cells import key_columns
+from adaptctl.studies.measures import LATE_BATCHES
+from adaptctl.studies.plan import Job, Plan
+from adaptctl.studies.statistics import (
+    Interval,
+    clearly_above,
+    mean_interval,
+    rms_interval,
+    share_interval,
+)
+from adaptctl.studies.store import Store
+from adaptctl.studies.tails import pooled_equivalents
+
+SHARES = ("labels_swapped", "settled_worse", "primitive", "ergodic")
+ERRORS = ("parameter_rmse", "aligned_rmse", "cramer_rao_rmse")
+TOTALLED = ("inexact_plans", "seconds")
+COMPARED = ("average_cost", "second_half_cost", "cvar", "certainty_equivalent", "aligned_rmse")
+ALL_PAIRS = 40  # past this many cells, each is compared with the best one only
+
+
+class Tables:
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self._plan, self._store, self._study = plan, store, plan.scenario.study
+        self._measures = plan.work.measures
+        self._names = exact.NAMES if self._measures.exact else self._measures.names
+        self.keys = key_columns([cell.values for cell in plan.cells])
+        self.by_run = self._figures()  # each (cells, replicates)
+        # What a cell's figure is the mean of.
+        self.linear = dict(self.by_run)
+        self.effective_blocks: Floats | None = None
+        if "effective_blocks" in self.by_run:
+            lengths = np.array([[cell.job.steps - self._study.burn_in] for cell in plan.cells])
+            self.linear["certainty_equivalent"], self.effective_blocks = pooled_equivalents(
+                self.by_run["certainty_equivalent"],
+                self.linear.pop("effective_blocks"),
+                self._measures.gamma / np.minimum(lengths, self._study.block),
+            )
+
+    def _stacked(self, jobs: list[Job | None], columns: slice) -> Floats:
+        """(cells, replicates, columns) of the jobs' rows."""
+        shape = (len(jobs), len(self._plan.replicates), columns.stop - columns.start)
+        stack = np.full(shape, np.nan)
+        for number, job in enumerate(jobs):
+            if job is not None:
+                stack[number] = self._store.rows[job.key][:, columns]
+        return stack
+
+    def _figures(self) -> dict[str, Floats]:
+        """Those that some run has, and always the average cost."""
+        cells, names = self._plan.cells, self._names
+        stack = self._stacked([cell.job for cell in cells], slice(0, len(names)))
+        figures = {name: stack[:, :, column] for column, name in enumerate(names)}
+        if any(cell.baseline for cell in cells):
+            first = {name: figures[name] for name in names[:2]}
+            figures = first | self._against_the_informed(figures) | figures
+        return {
+            name: values
+            for name, values in figures.items()
+            if name == "average_cost" or not np.isnan(values).all()
+        }
+
+    def _against_the_informed(self, own: dict[str, Floats]) -> dict[str, Floats]:
+        cells, names = self._plan.cells, self._names
+        baselines = [cell.baseline for cell in cells]
+        stack = self._stacked(baselines, slice(0, len(names) + LATE_BATCHES))
+        informed = dict(zip(names, np.moveaxis(stack, 2, 0), strict=False))
+        late = self._stacked([c.job for c in cells], slice(len(names), len(names) + LATE_BATCHES))
+        margin = np.array([[cell.margin] for cell in cells])
+        seen = clearly_above(late - stack[:, :, len(names) :], margin, self._study.confidence)
+        predicted = own["predicted_cost"] - informed["predicted_cost"]
+        known = np.isfinite(predicted) & np.array([[cell.described] for cell in cells])
+        return {
+            "informed_cost": informed["average_cost"],
+            "excess_cost": own["average_cost"] - informed["average_cost"],
+            "second_half_excess": own["second_half_cost"] - informed["second_half_cost"],
+            "settled_worse": np.where(known, predicted > margin + 1e-12, seen),
+        }
+
+    @cached_property
+    def failures(self) -> np.ndarray:
+        """The reason for each run (cells, replicates), or an empty text."""
+        reasons = np.full(self.by_run["average_cost"].shape, "", object)
+        for number, cell in enumerate(self._plan.cells if self._store.failures else ()):
+            for job, prefix in ((cell.baseline, "the informed baseline: "), (cell.job, "")):
+                for replicate, why in self._store.failures.get(job.key if job else "", {}).items():
+                    reasons[number, replicate - self._plan.replicates.start] = prefix + why
+        return reasons
+
+    def _labels(self, cells: Ints) -> Table:
+        return {"cell": cells} | {key: column[cells] for key, column in self.keys.items()}
+
+    def runs(self) -> Table:
+        count, replicates = len(self._plan.cells), np.array(self._plan.replicates)
+        cells = np.repeat(np.arange(count), replicates.size)
+        engines = np.array([cell.job.engine for cell in self._plan.cells], object)
+        failures = self.failures.ravel()
+        return {
+            "row": np.arange(cells.size),
+            **self._labels(cells),
+            "replicate": np.tile(replicates, count),
+            **{name: values.ravel() for name, values in self.by_run.items()},
+            "engine": engines[cells],
+            "status": np.array(["ok", "failed"], object)[(failures != "").astype(int)],
+            "failure": failures,
+        }
+
+    @cached_property
+    def cells(self) -> Table:
+        table = self._labels(np.arange(len(self._plan.cells)))
+        failed = (self.failures != "").sum(axis=1)
+        table |= {"runs": len(self._plan.replicates) - failed, "failed": failed}
+        for name, values in self.linear.items():
+            if self._measures.exact or name == "plan_gap":
+                table[name] = np.fmax.reduce(values, axis=1)
+            elif name in TOTALLED:
+                table[name] = np.nansum(values, axis=1)
+            else:
+                method = share_interval if name in SHARES else mean_interval
+                method = rms_interval if name in ERRORS else method
+                table |= _columns(name, method(values, self._study.confidence))
+        if self.effective_blocks is not None:
+            table["effective_blocks"] = self.effective_blocks
+        if "cramer_rao_rmse" in table:
+            table["error_over_bound"] = table["aligned_rmse"] / table["cramer_rao_rmse"]
+        return table | {"key": np.array([cell.job.key for cell in self._plan.cells], object)}
+
+    @cached_property
+    def objective(self) -> str:
+        """The one that was asked for, if any run has it."""
+        choices = (self._study.objective, "average_cost", "aligned_rmse")
+        known = (n for n in choices if n in self.cells and np.isfinite(self.cells[n]).any())
+        return next(known, "average_cost")
+
+    @cached_property
+    def ranking(self) -> Ints:
+        """The cells that have the objective, best first."""
+        values = self.cells[self.objective]
+        return np.argsort(values, kind="stable")[: np.isfinite(values).sum()]
+
+    def difference(self, name: str, cells: Ints, others: Ints, confidence: float) -> Interval:
+        """Run by run, between replicates that share their random numbers."""
+        paired = self.linear[name][cells] - self.linear[name][others]
+        found = mean_interval(paired, confidence)
+        return found._replace(low=found.value, high=found.value) if self._measures.exact else found
+
+    def differences(self, pairs: list[tuple[int, int]] | None = None) -> Table:
+        count = len(self._plan.cells)
+        if pairs is None and count <= ALL_PAIRS:
+            pairs = list(itertools.permutations(range(count), 2))
+        elif pairs is None:
+            pairs = [(c, best) for best in self.ranking[:1] for c in range(count) if c != best]
+        elif not all(isinstance(c, int | np.integer) and 0 <= c < count for p in pairs for c in p):
+            raise InputError(f"cells are numbered from 0 to {count - 1}")
+        cells, others = np.array(pairs, np.int64).reshape(-1, 2).T
+        names = [name for name in COMPARED if name in self.linear]
+        found = [self.difference(n, cells, others, self._study.confidence) for n in names]
+        whole = Interval._make(map(np.concatenate, zip(*found, strict=True)))
+        return {
+            **self._labels(np.tile(cells, len(names))),
+            "against": np.tile(others, len(names)),
+            "figure": np.repeat(np.array(names, object), cells.size),
+            **_columns("difference", whole),
+            "pairs": whole.runs,
+        }
+
+    def errors(self) -> Table | None:
+        """The root mean square across replicates, at log-spaced steps; None if nothing learns."""
+        by_length = defaultdict(list)
+        for number, cell in enumerate(self._plan.cells):
+            if cell.job.marks.size and not self._measures.exact:
+                by_length[cell.job.steps].append(number)
+        parts, first = [], len(self._names) + LATE_BATCHES
+        for steps, numbers in by_length.items():
+            marks = self._plan.cells[numbers[0]].job.marks
+            jobs: list[Job | None] = [self._plan.cells[number].job for number in numbers]
+            errors = self._stacked(jobs, slice(first, first + marks.size)).swapaxes(1, 2)
+            found = rms_interval(errors, self._study.confidence)
+            part = self._labels(np.repeat(numbers, marks.size))
+            part["step"] = np.tile(marks, len(numbers))
+            part |= {name: c.ravel() for name, c in _columns("aligned_rmse", found).items()}
+            if "cramer_rao_rmse" in self.cells:
+                at_the_end = self.cells["cramer_rao_rmse"][part["cell"]]
+                part["cramer_rao_rmse"] = at_the_end * np.sqrt(steps / part["step"])
+            parts.append(part)
+        return {n: np.concatenate([part[n] for part in parts]) for n in parts[0]} if parts else None
+
+
+def _columns(name: str, found: Interval) -> Table:
+    return {name: found.value, f"{name}_low": found.low, f"{name}_high": found.high}
