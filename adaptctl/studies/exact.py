@@ -7,13 +7,8 @@ import numpy as np
 
 from adaptctl.arrays import Floats
 from adaptctl.chain.long_run import LongRun, is_converged
-from adaptctl.chain.memory import (
-    FiniteMemoryController,
-    fits,
-    joint_chain,
-    largest_window,
-    start_law,
-)
+from adaptctl.chain.memory import fits, joint_chain, largest_window, start_law
+from adaptctl.chain.planned import frozen
 from adaptctl.errors import InputError
 from adaptctl.loop.design import Design
 from adaptctl.model.cells import discretised
@@ -61,13 +56,7 @@ class Analysis:
     def row(self, replicate: int) -> Floats:
         began, design = perf_counter(), self._design
         controller = design.new_controller(design.model)
-        seen, successor = (
-            discretised(design.model, controller.state.thresholds),
-            controller.state.successor,
-        )
-        memory = FiniteMemoryController(
-            controller.policy_table(), successor[:, :, :-1] if successor.size else None
-        )
+        seen, memory = discretised(design.model, controller.state.thresholds), frozen(controller)
         chain = joint_chain(seen, design.costs, memory)
         run = LongRun(chain, start_law(seen, memory, chain))
         cost, variance = run.average_cost, run.asymptotic_variance
