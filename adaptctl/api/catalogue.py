@@ -30,7 +30,7 @@ def schema() -> dict[str, object]:
 
 
 def new(path: str | Path, like: str = TEMPLATE) -> list[Path]:
-    """Write a commented copy of a bundled scenario, with its sample logs and the schema beside it."""
+    """Write a commented copy of a bundled scenario, its sample logs, and the schema."""
     known, path = bundled(), Path(path)
     if like not in known:
         raise InputError(f"there is no bundled scenario '{like}'. {suggest(like, known)}")

@@ -19,6 +19,7 @@ from adaptctl.model.cells import discretised
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 
+EVEN_ROWS = 50
 MAX_LOGGED_ENTRIES = 1000  # a larger estimate is kept only at the end
 # What to skip follows from these rough costs and not from a clock, so that runs repeat.
 STEP_SECONDS = {"simpy": 7e-6, "compiled": 1e-7}
@@ -29,9 +30,11 @@ NO_TIME = "all figures: they are worked out at fewer steps, to keep logging shor
 class Logbook:
     def __init__(self, loop: Simulation, only_the_end: bool = False) -> None:
         self._loop, self._design = loop, loop.design
-        self._steps: list[int] = log_spaced(loop.design.run.steps).tolist()
-        if only_the_end:
-            del self._steps[:-1]
+        steps = loop.design.run.steps
+        # A plant that changes is watched evenly too, or late changes would fall between two rows.
+        even = range(1, EVEN_ROWS + 1) if loop.design.changes else ()
+        marks = {*log_spaced(steps).tolist(), *(row * steps // EVEN_ROWS for row in even)}
+        self._steps: list[int] = [steps] if only_the_end else sorted(marks - {0})
         self.rows: list[dict[str, Any]] = []
 
     @property

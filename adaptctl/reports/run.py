@@ -62,7 +62,8 @@ def _learning(summary: Summary) -> list[str]:
 
 
 def _with_error(mean: float, error: float | None) -> str:
-    return number(mean) if error is None else f"{number(mean)} ± {number(2 * error, 2)}"
+    """With a 95% interval: the error comes from 20 batches, so Student's factor is 2.09."""
+    return number(mean) if error is None else f"{number(mean)} ± {number(2.09 * error, 2)}"
 
 
 def _cost(summary: Summary) -> list[str]:

@@ -20,12 +20,15 @@ def figures(record: Record) -> dict[str, Plot]:
     if learns and "estimates" in record.tables:
         plots["estimates"] = _estimates(summary, record.tables["estimates"])
     if np.isfinite(log["second_eigenvalue"]).sum() > 1:
-        plots["chain"] = _chain(log)
+        plots["chain"] = _chain(summary, log)
     return plots
 
 
-def _over_steps(axes: Any, label: str) -> None:
-    log_axis(axes, "x")
+def _over_steps(axes: Any, summary: dict[str, Any], label: str) -> None:
+    if summary["changes"]:
+        _mark_changes(axes, summary)
+    else:
+        log_axis(axes, "x")
     axes.set(xlabel="step", ylabel=label)
 
 
@@ -40,7 +43,13 @@ def _mark_changes(axes: Any, summary: dict[str, Any]) -> None:
         end = min(change["at"] + change["over"], summary["steps"])
         label = None if number else "plant changes"
         axes.axvspan(
-            max(change["at"], 1), max(end, 1), color="#bbbbbb", alpha=0.5, lw=2, label=label
+            max(change["at"], 1),
+            max(end, 1),
+            color="#bbbbbb",
+            alpha=0.5,
+            lw=2,
+            zorder=0,
+            label=label,
         )
 
 
@@ -48,8 +57,7 @@ def _learning(summary: dict[str, Any], log: Table) -> Plot:
     figure, panels = new_figure(1, 1 + summary["has_costs"], height=2.9, squeeze=False)
     error = panels[0, 0]
     error.plot(log["step"], log["parameter_rmse"], marker="o")
-    _mark_changes(error, summary)
-    _over_steps(error, "error of the model (root mean square)")
+    _over_steps(error, summary, "error of the model (root mean square)")
     if (log["parameter_rmse"] > 0).all():
         log_axis(error, "y")
     caption = "The error of the estimated model as the run goes on."
@@ -57,8 +65,8 @@ def _learning(summary: dict[str, Any], log: Table) -> Plot:
         cost = panels[0, 1]
         cost.plot(log["step"], log["average_cost"], marker="o", label="average so far")
         _known(cost, log, "predicted_cost", marker="s", label="predicted for the plan")
-        _over_steps(cost, "cost a step")
-        cost.legend()
+        _over_steps(cost, summary, "cost a step")
+        cost.legend(*(part[:2] for part in cost.get_legend_handles_labels()))
         caption += " Beside it, the cost so far, and the long-run cost if learning stopped there."
     return Plot(figure, caption)
 
@@ -108,17 +116,17 @@ def _estimates(summary: dict[str, Any], table: Table) -> Plot:
             ls=":",
             lw=1,
         )
-    _over_steps(axes, "estimate")
+    _over_steps(axes, summary, "estimate")
     figure.legend(lines, [line.get_label() for line in lines], loc="outside right center")
     return Plot(figure, "The estimates that had farthest to go. Dotted lines are the true values.")
 
 
-def _chain(log: Table) -> Plot:
+def _chain(summary: dict[str, Any], log: Table) -> Plot:
     figure, (mixing, visits) = new_figure(1, 2, height=2.7)
     _known(mixing, log, "second_eigenvalue", marker="o")
     _known(visits, log, "visit_distance", marker="o")
-    _over_steps(mixing, "second eigenvalue (modulus)")
-    _over_steps(visits, "distance of visits from the law")
+    _over_steps(mixing, summary, "second eigenvalue (modulus)")
+    _over_steps(visits, summary, "distance of visits from the law")
     for axes in (mixing, visits):
         axes.set_ylim(0, 1.02)
     return Plot(

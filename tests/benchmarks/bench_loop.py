@@ -1,0 +1,133 @@
+"""The closed loop.
+
+Step rates are by CPU time on one core, warm, for whole calls of `adaptctl.run` unless a row says
+otherwise. The SimPy peer is three empty processes that pass a token through three Stores. The
+pomdp-py peer simulates Tiger with exact belief updates and the same horizon-10 alpha vectors.
+"""
+
+import time
+
+import numpy as np
+import simpy
+
+import adaptctl
+from adaptctl.control.exact import ExactPlanner
+from adaptctl.control.problem import new_problem
+from tests.benchmarks.harness import Figure, cpu_seconds
+
+TIGER = adaptctl.Model(
+    [np.eye(2), np.full((2, 2), 0.5), np.full((2, 2), 0.5)],
+    [[[0.85, 0.15], [0.15, 0.85]], np.full((2, 2), 0.5), np.full((2, 2), 0.5)],
+    controls=["listen", "open-left", "open-right"],
+)
+TIGER_COSTS = adaptctl.Costs.of([[1, 1], [100, -10], [-10, 100]], discount=0.95)
+
+
+def token_ring(steps):
+    env = simpy.Environment()
+    stores = [simpy.Store(env) for _ in range(3)]
+
+    def relay(inbox, outbox):
+        for _ in range(steps):
+            token = yield inbox.get()
+            outbox.put(token)
+
+    for number in range(3):
+        env.process(relay(stores[number], stores[(number + 1) % 3]))
+    stores[0].put(0)
+    env.run()
+
+
+def peer_tiger_rate(steps=20_000):
+    import pomdp_py
+    from pomdp_py.problems.tiger import tiger_problem as tiger
+    from pomdp_py.utils.interfaces.conversion import AlphaVectorPolicy
+
+    planner = ExactPlanner(new_problem(TIGER, TIGER_COSTS, 10, np.inf))
+    planner.plan(10)
+    actions = [tiger.TigerAction(name) for name in TIGER.controls]
+    alphas = [(tuple(-vector), actions[u]) for vector, u in zip(*planner.stage(10), strict=True)]
+    policy = AlphaVectorPolicy(
+        alphas, [tiger.TigerState(f"tiger-{side}") for side in ("left", "right")]
+    )
+    problem = tiger.make_tiger()
+    agent, env = problem.agent, problem.env
+
+    def simulate():
+        for _ in range(steps):
+            action = policy.plan(agent)
+            env.state_transition(action, execute=True)
+            seen = agent.observation_model.sample(env.state, action)
+            models = (agent.observation_model, agent.transition_model)
+            agent.set_belief(
+                pomdp_py.update_histogram_belief(agent.cur_belief, action, seen, *models)
+            )
+
+    # The peer's rate with only three vectors, the fewest that Tiger's best policy can do with.
+    full = steps / cpu_seconds(simulate)
+    policy.alphas = [max(alphas, key=lambda a: np.dot(a[0], (p, 1 - p))) for p in (0, 0.5, 1)]
+    return full, steps / cpu_seconds(simulate)
+
+
+def rate(scenario, settings):
+    scenario = adaptctl.load(scenario, settings)
+    return scenario.run.steps / cpu_seconds(lambda: adaptctl.run(scenario))
+
+
+def ratio(name, own, peer, target):
+    return Figure(name, own / peer, "x", (">=", target), f"{own:,.0f} against {peer:,.0f} steps/s")
+
+
+def measure():
+    ring = 50_000 / cpu_seconds(lambda: token_ring(50_000))
+    yield ratio(
+        "SimPy driver, machine-repair with rml, over the token ring",
+        rate("machine-repair", {}),
+        ring,
+        0.5,
+    )
+
+    full, peer = peer_tiger_rate()
+    yield Figure(
+        "pomdp-py on Tiger, with 3 vectors (used below)",
+        peer,
+        "steps/s",
+        None,
+        f"{full:,.0f} with all",
+    )
+    greedy = {"horizon": 10, "window": "full", "temperature": 0}
+    long = {"run.steps": 5_000_000}
+    yield ratio(
+        "Compiled driver, Tiger, over pomdp-py",
+        rate(adaptctl.Scenario(TIGER, TIGER_COSTS, controller=greedy), long),
+        peer,
+        100,
+    )
+    yield ratio("Compiled driver, machine-repair with rml", rate("machine-repair", long), peer, 50)
+    each_step = {
+        "estimator.method": "frankpitt-baras",
+        "estimator.report_every": 1,
+        "run.steps": 300_000,
+    }
+    yield ratio(
+        "The same with frankpitt-baras, replanning at every step",
+        rate("machine-repair", each_step),
+        peer,
+        4,
+    )
+
+    cases = [
+        ("machine-repair", 50_000),
+        ("machine-repair", 200_000),
+        ("machine-repair", 5_000_000),
+        ("inspection", 60_000),
+    ]
+    for name, steps in cases:
+        scenario = adaptctl.load(name, {"run.steps": steps})
+        adaptctl.run(scenario)
+        began = time.perf_counter()
+        summary = adaptctl.run(scenario).summary
+        share = 100 * summary["logging_seconds"] / (time.perf_counter() - began)
+        yield Figure(
+            f"Logging's share of {name}, {steps:,} steps", share, "%", ("<=", 20), summary["engine"]
+        )
