@@ -4,6 +4,7 @@ Numba cannot vectorise a loop over a few states by itself, because it must allow
 overlap. Lanes support + - * and /, with each other and with numbers.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -32,9 +33,9 @@ def padded(states: int) -> int:
 
 def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line, so that no load straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     memory = np.zeros(size + 8)
-    skip = -memory.ctypes.data % 64 // 8
+    skip = -memory.__array_interface__["data"][0] % 64 // 8
     return memory[skip : skip + size].reshape(shape)
 
 
@@ -112,6 +113,37 @@ def where_above(typing: Any, lanes: Any, bound: Any, chosen: Any, otherwise: Any
         return builder.select(builder.fcmp_ordered(">", left, right), yes, no)
 
     return lanes(lanes, bound, chosen, otherwise), emit
+
+
+@intrinsic(prefer_literal=True)
+def times(typing: Any, row: Any, array: Any, index: Any, width: Any) -> Any:
+    """A row vector times the square block of the last two axes at array[index].
+
+    The row is lanes, which is quicker up to 8, or the start of a contiguous array.
+    """
+    count, fused = width.literal_value, ("contract",)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        def weight(i: int) -> Any:
+            if isinstance(row, Lanes):
+                return _shuffle(builder, values[0], [i] * count)
+            data = context.make_array(row)(context, builder, values[0]).data
+            return _spread(builder, builder.load(builder.gep(data, [cgutils.intp_t(i)])), count)
+
+        corner = _address(context, builder, types.none(array, index), values[1:], count)
+        strides = context.make_array(array)(context, builder, values[1]).strides
+        stride = builder.extract_value(strides, array.ndim - 2)
+        sums: list[Any] = []  # several, so that none waits long for its last term
+        for i in range(count):
+            address = cgutils.pointer_add(builder, corner, builder.mul(stride, stride.type(i)))
+            term = builder.fmul(weight(i), builder.load(address, align=8), flags=fused)
+            full = len(sums) == (4 if count in (8, 16) else 2)
+            sums.append(builder.fadd(sums.pop(0), term, flags=fused) if full else term)
+        while len(sums) > 1:
+            sums.append(builder.fadd(sums.pop(0), sums.pop(0), flags=fused))
+        return sums[0]
+
+    return Lanes(count)(row, array, index, width), emit
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:

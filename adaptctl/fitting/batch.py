@@ -17,7 +17,7 @@ from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Model, Parameters
 from adaptctl.progress import Progress, silent
 
-SCREENING = 1e4  # starts are compared at this many times the tolerance; only the best is finished
+SCREENING = 1e-3  # starts are compared at this tolerance, and only the best is finished
 FEW_ROWS = 5.0  # a state that shrinks onto fewer rows than this has found an accident
 
 
@@ -32,6 +32,11 @@ class BatchFit:
     reached: list[float]  # the log-likelihood from each start
     updates: Updates
     inference: Inference
+
+
+def default_tolerance(rows: int) -> float:
+    """1e-4 leaves a hundredth of a standard error. A short log costs little to finish further."""
+    return min(max((rows / 2e6) ** 2, 1e-9), 1e-4)
 
 
 def at_variance_floor(point: Point, updates: Updates) -> Bools:
@@ -64,7 +69,7 @@ def fit_from(
     if start.parameters.family == GAUSSIAN:
         floor = settings.variance_floor or default_variance_floor(log)
     updates, inference = Updates(start, settings, floor), Inference(log, start.parameters)
-    tolerance = settings.tolerance or 1e-11 * max(len(log), 100)
+    tolerance = settings.tolerance or default_tolerance(len(log))
     rng = np.random.default_rng(settings.seed)
 
     def climb(point: Point, tolerance: float, sweeps: int, done: int) -> Ascent:
@@ -74,16 +79,16 @@ def fit_from(
         )
 
     first = updates.point(start.parameters, start.initial)
-    screening = SCREENING if settings.restarts > 1 else 1.0
-    best = climb(first, screening * tolerance, settings.max_iterations, 0)
+    screening = max(SCREENING, tolerance) if settings.restarts > 1 else tolerance
+    best = climb(first, screening, settings.max_iterations, 0)
     reached = [best.log_likelihood]
     for done in range(1, settings.restarts):
         point = random_start(updates, log, rng)
-        ascent = climb(point, screening * tolerance, settings.max_iterations, done)
+        ascent = climb(point, screening, settings.max_iterations, done)
         reached.append(ascent.log_likelihood)
         # Of starts that agree the earliest is kept, so round-off does not choose the labels.
         (sound, value), held = _merit(ascent, updates), _merit(best, updates)
-        if (sound, value - screening * tolerance) > held:
+        if (sound, value - screening) > held:
             best = ascent
     if settings.restarts > 1:
         left = settings.max_iterations + 1 - len(best.history)

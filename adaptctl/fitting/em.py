@@ -17,6 +17,7 @@ from adaptctl.fitting.inference import Expectation, Inference
 from adaptctl.fitting.updates import Point, Updates
 
 MEMORY = 12
+MOST_STRETCH = 4.0
 PLAIN_STEPS = 2  # EM alone finds the basin
 PUSH = 0.01  # the square root of a probability that is released from the boundary
 LONGEST_STRIDE = 4.0  # times the last step or the EM step, whichever is longer
@@ -50,6 +51,9 @@ def _direction(here: _Visit, pairs: deque[tuple[Floats, Floats]]) -> Floats:
             share = weighted @ direction / curvature
             direction -= share * change
             used.append((move, change, share, curvature))
+    if used:  # EM's step is too short by about the factor that the last step showed
+        _, change, _, curvature = used[0]
+        direction *= min(max(curvature / (here.information @ change**2), 1.0), MOST_STRETCH)
     for move, change, share, curvature in reversed(used):
         direction += (share - (here.information * change) @ direction / curvature) * move
     return direction

@@ -47,6 +47,8 @@ class Evidence:
     def __init__(self, log: Log, parameters: Parameters) -> None:
         tables, self.size, width = parameters.emission.shape
         self.states: Int32s | None = None
+        self._shape = aligned_zeros(3, padded(self.size))
+        self._shape[2] = -np.inf  # a state that only pads the row is never the likeliest
         self.plain = parameters.family == GAUSSIAN and np.array_equal(parameters.noise, PLAIN_NOISE)
         if parameters.family == GAUSSIAN:
             self._number_rows(log.outputs)
@@ -116,10 +118,10 @@ class Evidence:
 
     def _gaussian_shape(self, parameters: Parameters) -> Floats:
         levels, variances = parameters.emission[0].T
-        shape = aligned_zeros(3, padded(self.size))
-        shape[2] = -np.inf
-        shape[:, : self.size] = levels, 0.5 / variances, -0.5 * (np.log(variances) + LOG_TWO_PI)
-        return shape
+        shape = self._shape[:, : self.size]
+        shape[0], shape[1] = levels, 0.5 / variances
+        shape[2] = -0.5 * (np.log(variances) + LOG_TWO_PI)
+        return self._shape
 
     def statistics(self, parameters: Parameters, weights: Floats) -> Floats:
         """What the emission's M-step needs, from each symbol's expected visits to each state.

@@ -59,7 +59,10 @@ class Inference:
         self._moves[log.starts] = controls + (log.controls[log.starts] + 1 if moves_first else 0)
         self._sweeps = sweeps(width_for(self.size))
         self._observed = log.fully_observed
-        self._likelihoods = aligned_zeros(len(self.evidence), padded(self.size))
+        n, stack = padded(self.size), controls + 1 + controls * moves_first
+        self._likelihoods = aligned_zeros(len(self.evidence), n)
+        self._stack, self._transposed, self._counts = aligned_zeros(3, stack, n, n)
+        self._work = aligned_zeros(3, n)
 
     @cached_property
     def _filters(self) -> tuple[Floats, Floats]:
@@ -115,7 +118,7 @@ class Inference:
         """The transition matrices, then those that start a sequence."""
         transition, n = parameters.transition, self.size
         firsts = np.vstack([initial, initial @ transition]) if self._moves_first else initial[None]
-        matrices = aligned_zeros(len(transition) + len(firsts), padded(n), padded(n))
+        matrices = self._stack
         matrices[: len(transition), :n, :n] = transition
         matrices[len(transition) :, :n, :n] = firsts[:, None]
         return matrices
@@ -128,7 +131,7 @@ class Inference:
         self, parameters: Parameters, matrices: Floats, x: Floats, scales: Floats, keep: int = -1
     ) -> float:
         """NaN where rescaling is not enough."""
-        if matrices.min(where=matrices > 0, initial=1.0) < LEAST_MOVE:
+        if matrices[matrices > 0].min() < LEAST_MOVE:
             return math.nan
         b, symbols = self._likelihoods, self.evidence.symbols
         offset = self.evidence.write_likelihoods(parameters, b)
@@ -151,14 +154,15 @@ class Inference:
         """The log-likelihood and expected moves. Row t's smoothed law joins weights[targets[t]]."""
         matrices, n = self._matrices(parameters, initial), self.size
         (x, scales), moves = self._filters, self._moves
-        counts, work = aligned_zeros(*matrices.shape), aligned_zeros(3, padded(n))
+        transposed, counts, work = self._transposed, self._counts, self._work
+        counts.fill(0.0)
+        work.fill(0.0)
         value = self._forward(parameters, matrices, x, scales)
         if math.isnan(value):
             value, log_x = self._log_forward(parameters, matrices)
             work[0, :n] = np.exp(log_x[-1])
             log_backward(self._log_matrices(matrices), moves, targets, log_x, work, counts, weights)
         else:
-            transposed = aligned_zeros(*matrices.shape)
             transposed[...] = matrices.transpose(0, 2, 1)
             work[0] = 1 / x[-1].sum()
             b, symbols = self._likelihoods, self.evidence.symbols
@@ -166,7 +170,7 @@ class Inference:
                 transposed, moves, b, symbols, x, scales, work, counts, weights, targets
             )
             counts *= matrices
-        return value, counts[:, :n, :n]
+        return value, counts[:, :n, :n].copy()
 
     def _count(
         self, parameters: Parameters, initial: Floats, targets: Int32s, weights: Floats

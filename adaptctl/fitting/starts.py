@@ -27,7 +27,8 @@ def _sample(log: Log) -> Floats:
     outputs = log.outputs[~np.isnan(log.outputs)]
     if len(outputs) <= SAMPLE:
         return outputs
-    return outputs[np.sort(np.random.default_rng(0).choice(len(outputs), SAMPLE, replace=False))]
+    jitter = np.arange(SAMPLE) * 0.618034 % 1  # an even stride could fall in step with a cycle
+    return outputs[((np.arange(SAMPLE) + jitter) * (len(outputs) / SAMPLE)).astype(int)]
 
 
 def default_variance_floor(log: Log) -> float:

@@ -16,13 +16,14 @@ from typing import NamedTuple
 
 from adaptctl.arrays import Floats, Int32s
 from adaptctl.jit import kernel
-from adaptctl.lanes import WIDEST, filled, largest, load, store, total, where_above
+from adaptctl.lanes import WIDEST, filled, largest, load, store, times, total, where_above
 
 LEAST_MOVE = 1e-60
 LEAST_LIKELIHOOD = 1e-150
 LEAST_PREDICTION = 1e-80
 LEAST_MASS = 1e-50
 RESCALE_BELOW = 1e-20
+NARROW = 8  # rows up to this width pass from step to step in registers
 LOG_LEAST_LIKELIHOOD = math.log(LEAST_LIKELIHOOD)
 
 
@@ -45,16 +46,17 @@ def sweeps(width: int) -> Sweeps:
         """
         n = width if width < WIDEST else x.shape[1]
         log_scale, mass, endangered = 0.0, 1.0, filled(0.0, width)
+        joint = load(x, (0, 0), width)
         for t in range(moves.size):
             u, y, old, new = moves[t], symbols[t], t & keep, (t + 1) & keep
             masses = filled(0.0, width)
             for j in range(0, n, width):
-                even = x[old, 0] * load(a, (u, 0, j), width)  # two sums halve the wait for each
-                odd = x[old, 1] * load(a, (u, 1, j), width)
-                for i in range(2, n, 2):
-                    even += x[old, i] * load(a, (u, i, j), width)
-                    odd += x[old, i + 1] * load(a, (u, i + 1, j), width)
-                p = even + odd
+                if width <= NARROW:
+                    p = times(joint, a, (u, 0, 0), width)
+                else:
+                    p = times(x[old], a, (u, 0, j), width)
+                    for i in range(width, n, width):
+                        p += times(x[old, i:], a, (u, i, j), width)
                 endangered += where_above(p, LEAST_PREDICTION, 0.0, p)
                 joint = p * load(b, (y, j), width)
                 store(x, (new, j), joint)
@@ -65,6 +67,7 @@ def sweeps(width: int) -> Sweeps:
                     return math.nan
                 log_scale += math.log(mass)
                 mass, scale = 1.0, 1.0 / mass
+                joint = joint * scale
                 for j in range(0, n, width):
                     store(x, (new, j), load(x, (new, j), width) * scale)
             scales[old] = scale
@@ -88,10 +91,12 @@ def sweeps(width: int) -> Sweeps:
         work[0] is beta, and starts as 1 / sum(x[-1]) so that x . beta = 1 throughout.
         """
         n = width if width < WIDEST else x.shape[1]
+        beta = ahead = load(work, (0, 0), width)
         for t in range(moves.size - 1, -1, -1):
             u, y, k = moves[t], symbols[t], targets[t]
             for j in range(0, n, width):
-                beta, after = load(work, (0, j), width), load(x, (t + 1, j), width)
+                beta = beta if width <= NARROW else load(work, (0, j), width)
+                after = load(x, (t + 1, j), width)
                 store(weights, (k, j), load(weights, (k, j), width) + after * beta)
                 # Left alone, the beta of a state that cannot be reached may overflow.
                 ahead = where_above(after, 0.0, load(b, (y, j), width) * scales[t], 0.0) * beta
@@ -99,12 +104,13 @@ def sweeps(width: int) -> Sweeps:
                 for i in range(n):
                     store(slopes, (u, i, j), load(slopes, (u, i, j), width) + x[t, i] * ahead)
             for i in range(0, n, width):
-                even = work[1, 0] * load(transposed, (u, 0, i), width)
-                odd = work[1, 1] * load(transposed, (u, 1, i), width)
-                for j in range(2, n, 2):
-                    even += work[1, j] * load(transposed, (u, j, i), width)
-                    odd += work[1, j + 1] * load(transposed, (u, j + 1, i), width)
-                store(work, (0, i), even + odd)
+                if width <= NARROW:
+                    beta = times(ahead, transposed, (u, 0, 0), width)
+                else:
+                    beta = times(work[1], transposed, (u, 0, i), width)
+                    for j in range(width, n, width):
+                        beta += times(work[1, j:], transposed, (u, j, i), width)
+                store(work, (0, i), beta)
 
     @kernel
     def gaussian_exponents(outputs: Floats, shape: Floats, out: Floats) -> float:

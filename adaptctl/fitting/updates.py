@@ -41,7 +41,7 @@ def _roots(rows: Floats, counts: Floats) -> tuple[Floats, Floats]:
     """The square roots of the updated rows, and the information in each."""
     visits = counts.sum(axis=-1, keepdims=True)
     updated = np.where(visits > UNVISITED, counts / np.maximum(visits, UNVISITED), rows)
-    return np.sqrt(np.maximum(updated, FLOOR) * (rows > 0)), np.repeat(4 * visits, rows.shape[-1])
+    return np.sqrt(np.maximum(updated, FLOOR) * (rows > 0)), (4 * visits).repeat(rows.shape[-1])
 
 
 def _squares(roots: Floats, support: Bools) -> Floats:
@@ -153,13 +153,13 @@ class Updates:
         shift = np.zeros(len(table))
         if self.settings.learns("levels"):
             np.divide(first - spreads * skew, precision, out=shift, where=visits > UNVISITED)
-        information = np.stack([precision, 2 * visits], axis=1) / table[:, [VARIANCE]]
+        information = (np.array([precision, 2 * visits]) / table[:, VARIANCE]).T
         if self.settings.learns("variances"):
             square = second - 2 * shift * first + shift**2 * precision
-            terms = np.stack([visits, skew_first - shift * skew, square.clip(0.0)])
+            terms = np.array([visits, skew_first - shift * skew, np.maximum(square, 0.0)])
             if self.start.shared_variance:
                 terms[:] = terms.sum(axis=1, keepdims=True)
             n, b, c = terms  # the spread s solves n s^2 + b s = c
             np.divide(np.sqrt(b * b + 4 * n * c) - b, 2 * n, out=spreads, where=n > UNVISITED)
             spreads = np.maximum(spreads, np.sqrt(self.variance_floor))
-        return np.stack([levels + shift, spreads], axis=1), information
+        return np.array([levels + shift, spreads]).T, information

@@ -32,7 +32,11 @@ def fitted_toml(
         controller = dict(theirs["controller"])
         for key in ("thresholds", "component", "options"):  # these were for other numbers or files
             controller.pop(key, None)
-        kept = {"cost": theirs["cost"], "controller": controller, "rules": theirs.get("rules")}
+        kept = {
+            "cost": theirs["cost"],
+            "controller": controller,
+        }
+        kept |= {name: theirs.get(name) for name in ("rules", "compare")}
         text += "\n## The costs and the controller are those of the guess." + to_toml(kept)
     else:
         zeros = [0] * len(model.states)

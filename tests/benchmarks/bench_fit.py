@@ -2,10 +2,14 @@
 
 hmmlearn runs with `implementation="scaling"`. Both sides get the same array through their public
 functions, on one core. The log-likelihood is of 100,000 outputs. A fit is to 20,000, from the same
-start.
+start, without standard errors. adaptctl runs with its defaults. hmmlearn is stopped once it is
+within 0.001 of that likelihood, or sooner if it gains under 0.0001 in an iteration. Its time is
+measured on 10 iterations, and their number is counted by running the same plain EM on adaptctl's
+sweeps. Left to its own default, hmmlearn stops earlier, at a lower likelihood; that ratio is given
+too. Coverage is that of 90% intervals for a policy's average cost, from 100 drawn models for each
+of 200 logs.
 """
 
-import logging
 import statistics
 
 import numpy as np
@@ -23,7 +27,7 @@ from tests.models import MACHINE, MACHINE_GUESS, random_rows
 from tests.streams import draw_stream
 
 CASES = [(states, family) for states in (2, 8, 32) for family in ("categorical", "Gaussian")]
-PEER_TOLERANCE = 0.01
+TIMED = 10
 
 
 def problem(states, family, steps, seed=1):
@@ -43,29 +47,29 @@ def problem(states, family, steps, seed=1):
     return outputs[:, None], Model(0.5 * stay + 0.5 / states, rough)
 
 
-def peer_at(model, iterations=10_000):
-    options = {"implementation": "scaling", "init_params": "", "n_iter": iterations}
+def peer_at(model):
+    options = {"implementation": "scaling", "init_params": "", "n_iter": TIMED, "tol": -np.inf}
     table = model.emission[0].copy()
     if model.outputs:
-        peer = CategoricalHMM(len(table), tol=PEER_TOLERANCE, **options)
+        peer = CategoricalHMM(len(table), **options)
         peer.emissionprob_ = table
     else:
-        peer = GaussianHMM(len(table), tol=PEER_TOLERANCE, covars_prior=0, **options)
+        peer = GaussianHMM(len(table), covars_prior=0, **options)
         peer.means_, peer.covars_ = table[:, :1], table[:, 1:]
     peer.startprob_, peer.transmat_ = model.initial.copy(), model.transition[0].copy()
     return peer
 
 
-def plain_em(start, outputs):
-    """The iterations that hmmlearn would take, and the likelihood that it would reach."""
+def plain_em(start, outputs, goal):
+    """The log-likelihood at each of hmmlearn's iterations."""
     inference = Inference(Log.of(outputs[:, 0]), start.parameters)
     updates = Updates(start, FitSettings(), 1e-9)
-    point, values = Point(start.parameters, start.initial), [-np.inf]
-    while len(values) < 3 or values[-1] - values[-2] >= PEER_TOLERANCE:
+    point, values = Point(start.parameters, start.initial), []
+    while len(values) < TIMED or (values[-1] < goal and values[-1] - values[-2] >= 1e-4):
         expected = inference.expect(*point)
         values.append(expected.log_likelihood)
         point = updates.point_at(updates.step(point, expected)[0])
-    return len(values) - 1, values[-1]
+    return np.array(values)
 
 
 def likelihood_ratio(states, family):
@@ -78,19 +82,22 @@ def likelihood_ratio(states, family):
 
 
 def fit_ratio(states, family):
+    """Also the ratio to hmmlearn at its default tolerance."""
     outputs, start = problem(states, family, 20_000)
-    iterations, reached = plain_em(start, outputs)
-    timed = iterations if states < 32 else 10
-    peer = peer_at(start, 10_000 if states < 32 else timed).fit(outputs)
-    assert peer.monitor_.iter == timed
-    theirs = cpu_seconds(lambda: peer_at(start, timed).fit(outputs), repeats=2) * iterations / timed
-    fit = adaptctl.fit(outputs, guess=start)
-    assert fit.converged and fit.log_likelihood >= reached
-    own = cpu_seconds(lambda: adaptctl.fit(outputs, guess=start))
-    detail = (
-        f"{own * 1e3:.1f} against {theirs * 1e3:,.0f} ms; {fit.log_likelihood - reached:.2g} higher"
+    fit = adaptctl.fit(outputs, guess=start, standard_errors=False)
+    values = plain_em(start, outputs, fit.log_likelihood - 1e-3)
+    assert (
+        fit.converged
+        and abs(peer_at(start).fit(outputs).monitor_.history[-1] - values[TIMED - 1]) < 1e-5
     )
-    return theirs / own, detail
+    each = cpu_seconds(lambda: peer_at(start).fit(outputs), repeats=2) / TIMED
+    own = cpu_seconds(lambda: adaptctl.fit(outputs, guess=start))
+    by_default = 2 + np.argmax(np.append(np.diff(values)[:-1], 0) < 0.01)
+    detail = (
+        f"{own * 1e3:.1f} against {each * len(values) * 1e3:,.0f} ms; "
+        f"{fit.summary['iterations']} against {len(values)} sweeps"
+    )
+    return each * len(values) / own, detail, each * by_default / own
 
 
 def repair_on_scrap_cost(model):
@@ -115,21 +122,20 @@ def coverage(truth, steps, logs=200):
 
 
 def measure():
-    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
     for name, ratio_of, least, mean in (
         ("Log-likelihood", likelihood_ratio, 2, 4),
         ("Fit", fit_ratio, 8, 20),
     ):
-        ratios = []
-        for states, family in CASES:
-            ratio, detail = ratio_of(states, family)
-            ratios.append(ratio)
+        results = [ratio_of(*case) for case in CASES]
+        for (states, family), (ratio, detail, *_) in zip(CASES, results, strict=True):
             yield Figure(
                 f"{name}, {states} states, {family}", ratio, "times", (">=", least), detail
             )
-        yield Figure(
-            f"{name}, geometric mean", statistics.geometric_mean(ratios), "times", (">=", mean)
-        )
+        overall = statistics.geometric_mean(result[0] for result in results)
+        yield Figure(f"{name}, geometric mean", overall, "times", (">=", mean))
+    early = [result[2] for result in results]
+    name = "Fit, geometric mean, with hmmlearn stopping early at its default tolerance"
+    yield Figure(name, statistics.geometric_mean(early), "times", detail=f"least {min(early):.1f}")
     never_heals = Model([[[0.93, 0.07], [0, 1]], MACHINE.transition[1]], MACHINE.emission[0])
     for name, truth, steps in (
         ("machine repair, 1,000 rows", MACHINE, 1000),
