@@ -126,12 +126,13 @@ class _CostRows:
         if block.ndim == 0 and self.users[block] == 1:
             self.table[block, output] = cost
             return
-        old, inverse, inside = np.unique(block, return_inverse=True, return_counts=True)
+        old, inside = np.unique(block, return_counts=True)
         shared, new = self.users[old] > inside, old.copy()
-        self.users[old[shared]] -= inside[shared]
-        new[shared] = self._add(self.table[old[shared]], int(shared.sum()), inside[shared])
+        if shared.any():
+            self.users[old[shared]] -= inside[shared]
+            new[shared] = self._add(self.table[old[shared]], int(shared.sum()), inside[shared])
+            self.row[cells] = new[old.searchsorted(block)]
         self.table[new, output] = cost
-        self.row[cells] = new[inverse].reshape(block.shape)
 
     def compact(self) -> tuple[Int32s, Floats]:
         """Without unused or repeated rows, and without the axes that make no difference."""
