@@ -164,7 +164,7 @@ class Solution(Result):
         points = np.column_stack([GRID[states] - points.sum(axis=1), points])
         beliefs = points[points[:, 0] >= 0] / GRID[states]
         q = self._solved.q(beliefs)
-        best = following.first_least(q, self._solved.problem.scale.span)
+        best = following.first_least(q, self._solved.problem.scale.resolution)
         return {
             **{f"belief_{i}": column for i, column in enumerate(beliefs.T)},
             "control": np.array(self.model.controls, dtype=object)[best],

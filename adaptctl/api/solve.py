@@ -111,7 +111,7 @@ def _record(
     summary = {
         "title": scenario.title,
         "value": value,
-        "control": model.controls[first_least(q, solved.problem.scale.span)[0]],
+        "control": model.controls[first_least(q, solved.problem.scale.resolution)[0]],
         "exact": exact,
         "gap": gap,
         "lower_bound": min(value, bound),

@@ -3,7 +3,6 @@
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints
-from adaptctl.control.lookahead import TIE
 from adaptctl.control.problem import Problem, stage_weights
 from adaptctl.control.solved import Solved
 from adaptctl.model.costs import Costs
@@ -11,15 +10,15 @@ from adaptctl.model.costs import Costs
 BLOCK_ENTRIES = 4_000_000
 
 
-def first_least(q: Floats, span: float) -> Ints:
+def first_least(q: Floats, resolution: float) -> Ints:
     """For each row, the first control that ties with the least."""
-    return (q <= q.min(axis=1, keepdims=True) + TIE * span).argmax(axis=1)
+    return (q <= q.min(axis=1, keepdims=True) + resolution).argmax(axis=1)
 
 
 def planned_controls(solved: Solved, step: int, sigmas: Floats) -> Ints:
     """Of the plan at this step, for each row of information states."""
     if step == 0:
-        return first_least(solved.q(sigmas), solved.problem.scale.span)
+        return first_least(solved.q(sigmas), solved.problem.scale.resolution)
     vectors, controls = solved.later[0 if solved.endless else step - 1]
     return controls[(sigmas @ vectors.T).argmin(axis=1)]
 
