@@ -23,7 +23,7 @@ EVEN_ROWS = 50
 MAX_LOGGED_ENTRIES = 1000  # a larger estimate is kept only at the end
 # What to skip follows from these rough costs and not from a clock, so that runs repeat.
 STEP_SECONDS = {"simpy": 7e-6, "compiled": 1e-7}
-LOGGING_SHARE, LEAST_ALLOWANCE = 0.15, 0.01
+LOGGING_SHARE, LEAST_ALLOWANCE = 0.15, 0.002  # the least serves one row of a small chain
 NO_TIME = "all figures: they are worked out at fewer steps, to keep logging short"
 
 

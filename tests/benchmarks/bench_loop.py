@@ -2,7 +2,7 @@
 
 Step rates are by CPU time on one core, warm, for whole calls of `adaptctl.run` unless a row says
 otherwise. The SimPy peer is three empty processes that pass a token through three Stores. The
-pomdp-py peer simulates Tiger with exact belief updates and the same horizon-10 alpha vectors.
+pomdp-py peer simulates Tiger with exact belief updates and the same converged alpha vectors.
 """
 
 import time
@@ -20,6 +20,7 @@ TIGER = adaptctl.Model(
     [[[0.85, 0.15], [0.15, 0.85]], np.full((2, 2), 0.5), np.full((2, 2), 0.5)],
     controls=["listen", "open-left", "open-right"],
 )
+HORIZON = 400  # the policy has converged by then
 TIGER_COSTS = adaptctl.Costs.of([[1, 1], [100, -10], [-10, 100]], discount=0.95)
 
 
@@ -43,10 +44,12 @@ def peer_tiger_rate(steps=20_000):
     from pomdp_py.problems.tiger import tiger_problem as tiger
     from pomdp_py.utils.interfaces.conversion import AlphaVectorPolicy
 
-    planner = ExactPlanner(new_problem(TIGER, TIGER_COSTS, 10, np.inf))
-    planner.plan(10)
+    planner = ExactPlanner(new_problem(TIGER, TIGER_COSTS, HORIZON, np.inf))
+    planner.plan(HORIZON)
     actions = [tiger.TigerAction(name) for name in TIGER.controls]
-    alphas = [(tuple(-vector), actions[u]) for vector, u in zip(*planner.stage(10), strict=True)]
+    alphas = [
+        (tuple(-vector), actions[u]) for vector, u in zip(*planner.stage(HORIZON), strict=True)
+    ]
     policy = AlphaVectorPolicy(
         alphas, [tiger.TigerState(f"tiger-{side}") for side in ("left", "right")]
     )
@@ -63,10 +66,7 @@ def peer_tiger_rate(steps=20_000):
                 pomdp_py.update_histogram_belief(agent.cur_belief, action, seen, *models)
             )
 
-    # The peer's rate with only three vectors, the fewest that Tiger's best policy can do with.
-    full = steps / cpu_seconds(simulate)
-    policy.alphas = [max(alphas, key=lambda a: np.dot(a[0], (p, 1 - p))) for p in (0, 0.5, 1)]
-    return full, steps / cpu_seconds(simulate)
+    return steps / cpu_seconds(simulate), len(alphas)
 
 
 def rate(scenario, settings):
@@ -87,15 +87,9 @@ def measure():
         0.5,
     )
 
-    full, peer = peer_tiger_rate()
-    yield Figure(
-        "pomdp-py on Tiger, with 3 vectors (used below)",
-        peer,
-        "steps/s",
-        None,
-        f"{full:,.0f} with all",
-    )
-    greedy = {"horizon": 10, "window": "full", "temperature": 0}
+    peer, vectors = peer_tiger_rate()
+    yield Figure("pomdp-py on Tiger", peer, "steps/s", None, f"{vectors} vectors")
+    greedy = {"horizon": HORIZON, "window": "full", "temperature": 0}
     long = {"run.steps": 5_000_000}
     yield ratio(
         "Compiled driver, Tiger, over pomdp-py",
