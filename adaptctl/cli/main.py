@@ -15,6 +15,8 @@ COMMANDS: list[str] = [
     "diagnose",
     "solve",
     "study",
+    "compare",
+    "recommend",
     "report",
     "scenarios",
     "new",

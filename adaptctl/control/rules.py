@@ -148,6 +148,21 @@ def belief_costs(rule: Rule, model: Model) -> Costs:
     return Costs.of(step)
 
 
+def rule_words(rule: Rule) -> str:
+    """Such as "repair every 10 steps, or after 2 in a row of scrap"."""
+    if rule.states is not None:
+        return f"{rule.control} when P({' or '.join(rule.states)}) > {rule.belief:g}"
+    triggers = [f"every {rule.every} steps" if rule.every != 1 else "always"] if rule.every else []
+    if rule.watches_outputs:
+        limits = {"above": rule.above, "at or below": rule.below}
+        tests = [f"{side} {edge:g}" for side, edge in limits.items() if edge is not None]
+        run = f"{rule.in_a_row} in a row " if rule.in_a_row > 1 else ""
+        named = f"{'of ' * bool(run)}{' or '.join(rule.outputs)}" if rule.outputs else ""
+        reading = f"{'a reading ' * (not run)}{' or '.join(tests)}" if tests else ""
+        triggers.append(f"after {run}{' or '.join(filter(None, [named, reading]))}")
+    return f"{rule.control} {', or '.join(triggers)}"
+
+
 def check_rule(name: str, rule: Rule, model: Model) -> None:
     with located(f"rules.{name}"):
         (rule_automaton if rule.belief is None else belief_costs)(rule, model)

@@ -97,7 +97,7 @@ def _least_average(
     """A run ends in some end component, and there averages at least the least of T h - h."""
     span, states = steps.problem.scale.span, steps.problem.final.size
     label, stays = _end_components(hinted)
-    inside = stays.any(axis=0)
+    inside = stays.sum(axis=0) > 0
     cost = np.where(stays, hinted.offset, np.where(inside, np.inf, 0.0))
     values = np.zeros(label.size) if guess is None else guess
 
@@ -160,7 +160,7 @@ def _end_components(hinted: HintedProblem) -> tuple[Ints, Bools]:
         while leaves.any():  # nor can a control stay that may reach a point where none can
             stays[row[leaves]] = False
             row, source, target = (column[stays[row]] for column in (row, source, target))
-            leaves = ~stays.reshape(-1, size).any(axis=0)[target]
+            leaves = stays.reshape(-1, size).sum(axis=0)[target] == 0
     return np.zeros(size, np.int64), np.ones(hinted.offset.shape, bool)
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from adaptctl.formats.record import Record
     from adaptctl.reports.style import Plot
 
-KINDS = ("run", "solution", "fit", "diagnosis", "study", "comparison")
+KINDS = ("run", "solution", "fit", "diagnosis", "study", "comparison", "recommendation")
 
 
 @dataclass(frozen=True)

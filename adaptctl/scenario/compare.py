@@ -4,12 +4,17 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from adaptctl.settings import Finite, Integer, Real, Settings
+from adaptctl.settings import Finite, Integer, Probability, Real, Settings
 
 
 class CompareSettings(Settings):
     baseline: str | None = Field(
         None, description="The rule in use, which savings are against. By default the first."
+    )
+    start: tuple[Probability, ...] | None = Field(
+        None,
+        description="The law of the state when a policy takes over. By default model.initial, or "
+        "uniform for a fitted model, whose `initial` says only where its log began.",
     )
     level: Finite = Field(0.9, ge=0.5, le=0.999, description="The coverage of every interval.")
     draws: Integer = Field(

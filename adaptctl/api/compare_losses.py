@@ -1,0 +1,89 @@
+"""What the temperature, the horizon and the window each lose, as part of a comparison."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from adaptctl.api.compare_savings import CONTROLLER, GREEDY
+from adaptctl.decision.policy import Figures, Policy, greedy_form
+from adaptctl.decision.search import Search, Trial, search_settings
+from adaptctl.formats.record import Table
+from adaptctl.progress import Progress
+from adaptctl.scenario.scenario import Scenario
+
+
+def losses_part(
+    scenario: Scenario,
+    policies: dict[str, Policy],
+    figures: dict[str, Figures],
+    steps: int,
+    bounds: tuple[float, float],
+    progress: Progress,
+) -> tuple[dict[str, Any] | None, Table]:
+    """The summary's `losses`, and the table of all settings that were tried."""
+    if not scenario.compare.search:
+        return None, {}
+    greedy, own = policies[GREEDY], figures[GREEDY]
+    if greedy.departures():
+        greedy = greedy_form(greedy, greedy, ideal=True)
+        own = greedy.figures(steps)
+    search = search_settings(greedy, own, steps, bounds, scenario.compare.level, progress)
+    first, best, advised = search.trials[0], search.best(), search.advised()
+    by_horizon, by_window = search.best(window=first.window), search.best(horizon=first.horizon)
+
+    def option(trial: Trial) -> dict[str, Any]:
+        return {
+            "horizon": trial.horizon,
+            "window": trial.window,
+            "value": search.value(trial),
+            "loss": search.value(first) - search.value(trial),
+            "matters": search.matters(first, trial),
+            "method": _method(trial),
+        }
+
+    summary = {
+        "criterion": "risk_sensitive_rate" if search.by_rate else "average_cost",
+        "value": search.value(first),
+        "scale": search.scale,
+        "temperature": _temperature(policies[CONTROLLER], figures, search),
+        "horizon": option(by_horizon),
+        "window": option(by_window),
+        "both": option(best),
+        "advice": advised and option(advised),
+        "horizon_too_short": advised is not None and advised.horizon != first.horizon,
+        "window_too_short": advised is not None and advised.window != first.window,
+        "bound": bounds[search.by_rate],
+        "longest_horizon": max(trial.horizon for trial in search.trials),
+        "longest_window": max((trial.window for trial in search.trials), key=_length),
+        "approximate_plans": sorted({t.horizon for t in search.trials if not t.exact_plan}),
+    }
+    return summary, _table(search)
+
+
+def _length(window: int | str) -> float:
+    return math.inf if isinstance(window, str) else window
+
+
+def _method(trial: Trial) -> str:
+    return "exact" if trial.figures.runs is None else "simulated"
+
+
+def _temperature(own: Policy, figures: dict[str, Figures], search: Search) -> dict[str, Any] | None:
+    if own.controller.method != "gibbs" or own.components:
+        return None
+    warm, cold = figures[CONTROLLER], figures[GREEDY]
+    if search.by_rate and warm.rate is not None and cold.rate is not None:
+        return {"loss": warm.rate - cold.rate, "criterion": "risk_sensitive_rate"}
+    return {"loss": warm.average_cost - cold.average_cost, "criterion": "average_cost"}
+
+
+def _table(search: Search) -> Table:
+    trials = sorted(search.trials, key=lambda trial: (trial.horizon, _length(trial.window)))
+    return {
+        "horizon": np.array([trial.horizon for trial in trials]),
+        "window": np.array([_length(trial.window) for trial in trials], float),
+        "average_cost": np.array([trial.figures.average_cost for trial in trials]),
+        "risk_sensitive_rate": np.array([trial.figures.rate for trial in trials], float),
+        "method": np.array([_method(trial) for trial in trials], object),
+    }

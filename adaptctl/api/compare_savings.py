@@ -1,0 +1,151 @@
+"""The policies of a comparison, and what each saves against another."""
+
+from copy import copy
+from typing import Any
+
+import numpy as np
+
+from adaptctl.control.lookahead import TIE
+from adaptctl.control.rules import rule_words
+from adaptctl.decision.doubt import Drawn, central, on_plants
+from adaptctl.decision.policy import Figures, Policy, greedy_form, rule_policy
+from adaptctl.errors import InputError
+from adaptctl.formats.record import Table
+from adaptctl.model import checks
+from adaptctl.progress import Progress
+from adaptctl.scenario.scenario import Scenario
+
+CONTROLLER, GREEDY = "controller", "greedy"
+MAX_DRAWN = 50_000_000  # numbers in all the drawn plants
+
+
+def ready_to_decide(scenario: Scenario) -> Scenario:
+    """Checked, and with `model.initial` the law of the state when a policy takes over."""
+    if len(scenario.model.controls) == 1:
+        raise InputError("model: has one control, so there is nothing to decide")
+    if scenario.costs is None:
+        raise InputError(
+            f"cost.step: is missing. Give each control a cost, as "
+            f"step.{scenario.model.controls[0]} under [cost]"
+        )
+    states, start = scenario.model.states, scenario.compare.start
+    if start is not None:
+        law = checks.law(start, "compare.start", states)
+    elif scenario.uncertainty and scenario.initial_is == "behind-first-output":
+        law = np.full(len(states), 1 / len(states))
+    else:
+        return scenario
+    started = copy(scenario)
+    started.model = scenario.model.with_parameters(scenario.model.parameters, law)
+    started.initial_is = "before-first-control"
+    return started
+
+
+def design_of(scenario: Scenario) -> dict[str, Any]:
+    keys = ("method", "horizon", "gamma", "temperature", "window")
+    return {key: getattr(scenario.controller, key) for key in keys}
+
+
+def rule_label(name: str) -> str:
+    """A rule's name, unless that would be taken for another row's."""
+    return f"rules.{name}" if name.split(".")[0] in (CONTROLLER, GREEDY, "rules") else name
+
+
+def contenders(scenario: Scenario) -> dict[str, Policy]:
+    greedy = greedy_form(scenario)
+    plans = scenario.controller.method in ("gibbs", "informed")
+    policies = {CONTROLLER: Policy(scenario, greedy if plans else None), GREEDY: greedy}
+    return policies | {rule_label(name): rule_policy(scenario, name) for name in scenario.rules}
+
+
+def described(policy: Policy) -> str:
+    settings = policy.controller
+    if policy.components:
+        return policy.components["controller"][0]
+    if settings.method == "rule":
+        return rule_words(policy.rules[str(settings.rule)])
+    if settings.method == "gibbs":
+        return f"temperature {settings.temperature:g}"
+    return f"always {settings.control}" if settings.method == "fixed" else "random controls"
+
+
+class Savings:
+    """Intervals come from a fit's uncertainty where the model has one, and else from the method."""
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        policies: dict[str, Policy],
+        figures: dict[str, Figures],
+        steps: int,
+        progress: Progress,
+    ) -> None:
+        assert scenario.costs is not None
+        self._policies, self._figures, self._level = policies, figures, scenario.compare.level
+        self._tie = TIE * scenario.costs.span
+        self._drawn: Drawn | None = None
+        self._held: Drawn | None = None  # with the unidentified rows held at their estimates
+        self._unidentified: list[str] = []
+        if not scenario.uncertainty:
+            return
+        from adaptctl.fitting.uncertainty import draw_models, unidentified_rows
+
+        model = scenario.model
+        size = model.transition.size + model.emission.size
+        count = min(scenario.compare.draws, max(20, MAX_DRAWN // size))
+
+        def drawn(among: dict[str, Policy], hold: bool) -> Drawn:
+            random = np.random.default_rng(scenario.run.seed)
+            plants = draw_models(model, scenario.uncertainty, count, random, hold)
+            return on_plants(among, plants, steps, progress)
+
+        self._drawn = drawn(policies, False)
+        self._unidentified = unidentified_rows(scenario.uncertainty)
+        if self._unidentified and scenario.rules:
+            self._held = drawn({k: v for k, v in policies.items() if k != CONTROLLER}, True)
+
+    def _saving(self, name: str, against: str, drawn: Drawn | None) -> dict[str, Any]:
+        own, other = self._figures[name], self._figures[against]
+        interval, chance = other.interval(self._level, own), None
+        if drawn is not None:
+            savings = drawn.costs[against] - drawn.costs[name]
+            interval, chance = central(savings, self._level), (savings > self._tie).mean()
+        if name == against:
+            interval, chance = (0.0, 0.0), None
+        saving = other.average_cost - own.average_cost
+        return {"saving": saving, "saving_interval": interval, "chance_of_saving": chance}
+
+    def row(self, name: str, baseline: str) -> dict[str, Any]:
+        found, level = self._figures[name], self._level
+        interval = central(self._drawn.costs[name], level) if self._drawn else found.interval(level)
+        return {
+            "name": name,
+            "description": described(self._policies[name]),
+            "average_cost": found.average_cost,
+            "interval": interval,
+            "risk_sensitive_rate": found.rate,
+            **self._saving(name, baseline, self._drawn),
+            "method": "exact" if found.runs is None else "simulated",
+            "converged": found.converged,
+            "error": found.error,
+            "closed_classes": found.closed_classes,
+        }
+
+    def of_greedy(self, against: str) -> dict[str, Any]:
+        held = self._held and self._saving(GREEDY, against, self._held)
+        saving = self._saving(GREEDY, against, self._drawn)
+        return {"against": against, **saving, "with_unidentified_held": held}
+
+    def uncertainty(self) -> dict[str, Any] | None:
+        if self._drawn is None:
+            return None
+        return {
+            "draws": len(self._drawn.costs[GREEDY]),
+            "unidentified": self._unidentified,
+            "simulated": self._drawn.simulated,
+            "steps": self._drawn.steps,
+        }
+
+    def plants_table(self) -> Table:
+        """Each policy's average cost on each drawn plant."""
+        return dict(self._drawn.costs) if self._drawn else {}

@@ -1,0 +1,206 @@
+"""A policy frozen at one model, and what it costs on any plant: exactly, or else by simulation."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from adaptctl.arrays import Floats
+from adaptctl.chain.chain import MAX_EDGES
+from adaptctl.chain.ergodic import Effort
+from adaptctl.chain.long_run import evaluate
+from adaptctl.chain.memory import FiniteMemoryController, fits, step_work
+from adaptctl.control import steps
+from adaptctl.control.controller import Controller
+from adaptctl.control.windows import decision_work, decisions
+from adaptctl.decision.graph import Histories, PolicyGraph, histories_of
+from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.loop.design import Design
+from adaptctl.loop.settings import RunSettings, TimingSettings
+from adaptctl.model.cells import discretised
+from adaptctl.model.model import Model
+
+MAX_HISTORIES = 150_000
+GRAPH_WORK = 3e8  # operations, to list a greedy policy's decisions
+TABLE_WORK = 3e9  # and those of a Gibbs policy
+EXACT_WORK = 2e7  # in one step of a chain that is solved exactly
+EFFORT = Effort(iteration=5e9, elimination=5e8)
+RUNS = 20
+SETTLING = 0.1  # the share of each simulated run that is not counted
+SIMULATION_WORK = 2e9
+FEWEST_STEPS, MOST_STEPS, SIMPY_STEPS = 20_000, 2_000_000, 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Figures:
+    average_cost: float
+    rate: float | None  # None where simulated at a finite gamma: rare paths decide it
+    error: float = 0.0  # proven, of both exact figures
+    converged: bool = True
+    closed_classes: int = 1
+    runs: Floats | None = None  # the average of each simulated run
+
+    def interval(self, level: float, less: "Figures | None" = None) -> tuple[float, float]:
+        """For the average cost, or for its excess over another's. Simulated runs are paired."""
+        centre, error, runs = self.average_cost, self.error, self.runs
+        if less is not None:
+            centre, error = centre - less.average_cost, error + less.error
+            if less.runs is not None:
+                runs = less.runs if runs is None else runs - less.runs
+        if runs is not None:
+            from scipy.special import stdtrit
+
+            error += stdtrit(RUNS - 1, (1 + level) / 2) * runs.std(ddof=1) / math.sqrt(RUNS)
+        return centre - error, centre + error
+
+
+class Policy(Design):
+    """A design's controller, planned on the design's model and never learning or cooling.
+
+    It is itself the loop that simulates it. `settings` replace the controller's, and `plan` is a
+    policy with the same costs, horizon and gamma whose plan this one shares.
+    """
+
+    def __init__(
+        self, design: Design, plan: "Policy | None" = None, ideal: bool = False, **settings: Any
+    ) -> None:
+        vars(self).update({key: getattr(design, key) for key in Design.__annotations__})
+        method = design.controller.method.replace("informed", "gibbs")
+        self.controller = design.controller.model_copy(
+            update={"method": method, "cooling": None} | settings
+        )
+        own = "controller" in design.components and not settings
+        self.components = {"controller": design.components["controller"]} if own else {}
+        self.guess, self.estimator = design.model, EstimatorSettings(method="none")
+        self.changes, self.initial_is = (), "before-first-control"
+        links = design.timing.model_dump(include={"output", "control", "patience", "first_control"})
+        self.timing = TimingSettings() if ideal else TimingSettings(**links)
+        self.missing = 0.0 if ideal else design.missing
+        self._plan = plan
+
+    @cached_property
+    def planned(self) -> Controller:
+        controller = super().new_controller(self.guess)
+        if self._plan is not None and self.automaton() is None:
+            source = self._plan.planned
+            controller.state = controller.state._replace(ahead=source.state.ahead)
+            controller.state.clock[steps.PLAN] = steps.DELIVERED
+            controller.shortfall = source.shortfall
+        if self.automaton() is None:
+            controller.replan()
+        return controller
+
+    @cached_property
+    def _unused(self) -> dict[str, np.ndarray]:
+        return self.planned.snapshot()
+
+    def new_controller(self, model: Model, any_estimate: bool = False) -> Controller:
+        """The planned controller, as it was before its first step."""
+        self.planned.restore(self._unused)
+        return self.planned
+
+    def seen(self, plant: Model) -> Model:
+        """The plant with the outputs that this policy tells apart."""
+        return discretised(plant, self.planned.state.thresholds)
+
+    @cached_property
+    def histories(self) -> Histories | None:
+        """None unless the policy is greedy on a window, and they are few enough to list."""
+        state = self.planned.state
+        if state.successor.size or self.planned.temperature > 0:
+            return None
+        return histories_of(state, min(MAX_HISTORIES, GRAPH_WORK / decision_work(state)))
+
+    @cached_property
+    def graph(self) -> PolicyGraph | None:
+        """None for a random policy, or one that is too large."""
+        state = self.planned.state
+        if state.successor.size and (state.policy.max(axis=1) == 1).all():
+            control = state.policy.argmax(axis=1)
+            return PolicyGraph(control, state.successor[np.arange(control.size), control, :-1])
+        return self.histories.graph.minimised() if self.histories else None
+
+    @cached_property
+    def chain_work(self) -> float:
+        """The operations in one step of its joint chain; inf where there is none to solve."""
+        if self.departures():
+            return math.inf
+        state, seen = self.planned.state, self.seen(self.guess)
+        if self.graph is not None:
+            by_control = ((seen.transition > 0).sum(axis=1) * (seen.emission > 0).sum(axis=2)).sum(
+                1
+            )
+            edges = float(by_control[self.graph.control].sum())
+            return edges if edges <= MAX_EDGES / 4 else math.inf
+        if state.successor.size:
+            return step_work(seen, 1)
+        listable = self.planned.temperature > 0 and state.windows and fits(seen, state.window)
+        if listable and state.windows * decision_work(state) <= TABLE_WORK:
+            return step_work(seen, state.window)
+        return math.inf
+
+    @cached_property
+    def _tables(self) -> FiniteMemoryController:
+        state = self.planned.state
+        controls, _, cells = state.problem.emission.shape
+        if self.graph is not None:
+            return self.graph.as_controller(controls)
+        if state.successor.size:
+            return FiniteMemoryController(state.policy, state.successor[:, :, :-1])
+        *opening, policy = (
+            decisions(state, np.arange((controls * cells) ** length), length)[0]
+            for length in range(state.window + 1)
+        )
+        return FiniteMemoryController(policy, opening=opening)
+
+    def exact(self, plant: Model, gamma: float = math.inf) -> Figures:
+        """For a policy whose `chain_work` is finite."""
+        assert self.costs is not None
+        found = evaluate(
+            self.seen(plant), self.costs, self._tables, gamma, variance=False, effort=EFFORT
+        )
+        return Figures(
+            found.average_cost,
+            found.risk_sensitive_rate,
+            max(found.cost_error, found.rate_error),
+            found.converged,
+            len(found.class_chances),
+        )
+
+    def simulated(self, plant: Model, steps: int, replicate: int) -> float:
+        """One run's average cost. Every policy gets the same random numbers."""
+        from adaptctl.loop.simulation import Simulation
+
+        self.run = RunSettings(steps=steps, seed=self.run.seed, replicate=replicate)
+        self.model = plant
+        try:
+            loop = Simulation(self, engine="compiled")
+            loop.advance(settled := int(SETTLING * steps))
+            before = loop.total_cost
+            loop.advance(steps)
+        finally:
+            self.model = self.guess
+        return (loop.total_cost - before) / (steps - settled)
+
+    def affordable_steps(self) -> int:
+        steps = SIMULATION_WORK // (decision_work(self.planned.state) + 200)
+        return int(np.clip(steps, FEWEST_STEPS, SIMPY_STEPS if self.why_simpy() else MOST_STEPS))
+
+    def figures(self, steps: int) -> Figures:
+        """On the model that it was planned on; `steps` serve where it must be simulated."""
+        gamma = self.controller.gamma
+        if self.chain_work <= EXACT_WORK:
+            return self.exact(self.guess, gamma)
+        runs = np.array([self.simulated(self.guess, steps // RUNS, run) for run in range(RUNS)])
+        mean = float(runs.mean())
+        return Figures(mean, mean if math.isinf(gamma) else None, runs=runs)
+
+
+def greedy_form(design: Design, plan: Policy | None = None, **settings: Any) -> Policy:
+    return Policy(design, plan, method="gibbs", temperature=0.0, **settings)
+
+
+def rule_policy(design: Design, name: str) -> Policy:
+    return Policy(design, method="rule", rule=name)

@@ -1,0 +1,129 @@
+"""The figures of a comparison."""
+
+from typing import Any
+
+import numpy as np
+
+from adaptctl.formats.record import Record, Table
+from adaptctl.reports.comparison import CRITERIA, Summary
+from adaptctl.reports.comparison_episodes import flipping_states
+from adaptctl.reports.findings import number
+from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure
+
+MAX_CURVES = 8
+
+
+def figures(record: Record) -> dict[str, Plot]:
+    summary, tables = record.summary, record.tables
+    plots = {"policies": _policies(summary)}
+    if "plants" in tables and summary["savings"]:
+        plots["saving"] = _saving(summary, tables["plants"])
+    if "search" in tables and len(tables["search"]["horizon"]) > 1:
+        plots["settings"] = _settings(summary, tables["search"])
+    if "episodes" in tables:
+        plots["episodes"] = _episodes(summary["episodes"], tables["episodes"])
+        if states := flipping_states(summary["episodes"]["flips"]):
+            plots["flips"] = _flips(summary["episodes"], states)
+    return plots
+
+
+def _policies(summary: Summary) -> Plot:
+    rows, risky = summary["policies"], summary["controller"]["gamma"] not in ("inf", "-inf")
+    places, height = np.arange(len(rows)), 1.2 + 0.3 * len(rows)
+    figure, panels = new_figure(1, 1 + risky, height=height, squeeze=False, sharey=True)
+    panels[0, 0].hlines(places, *np.array([row["interval"] for row in rows]).T, linewidth=2)
+    for axes, key, bound in zip(
+        panels[0], CRITERIA, ("lower_bound", "rate_lower_bound"), strict=False
+    ):
+        axes.plot(np.array([row[key] for row in rows], float), places, "o", markersize=6)
+        axes.axvline(summary[bound], color="black", linestyle="--")
+        axes.set(xlabel=f"{CRITERIA[key]} per step", ylim=(len(rows) - 0.5, -0.5))
+    panels[0, 0].set_yticks(places, [row["name"] for row in rows])
+    caption = "Further left is better, and on this model no policy can pass the dashed line."
+    if summary["uncertainty"]:
+        caption += f" Bars hold {summary['level'] * 100:g}% of the plants that the log allows."
+    elif summary["simulated_steps"]:
+        caption += f" Bars are {summary['level'] * 100:g}% intervals of the simulation."
+    return Plot(figure, caption)
+
+
+def _saving(summary: Summary, plants: Table) -> Plot:
+    figure, axes = new_figure(height=2.6)
+    baseline = summary["baseline"]
+    saving = next(s for s in summary["savings"] if s["against"] == baseline)
+    axes.axvspan(*saving["saving_interval"], color="#dddddd")
+    savings = plants[baseline] - plants["greedy"]
+    pad = 1e-9 * (1 + np.abs(savings).max())
+    axes.hist(savings, 30, (savings.min() - pad, savings.max() + pad), edgecolor="white")
+    axes.axvline(0, color="black")
+    axes.axvline(saving["saving"], color="black", linestyle="--")
+    axes.set(xlabel=f"saving per step of the greedy policy against {baseline}", ylabel="plants")
+    return Plot(
+        figure,
+        "The saving on plants drawn from the fit's uncertainty. The policy wins right of the "
+        "solid line; the dashed one is the fitted model, and the band is the interval.",
+    )
+
+
+def _settings(summary: Summary, search: Table) -> Plot:
+    losses, own = summary["losses"], summary["controller"]
+    figure, (by_horizon, by_window) = new_figure(1, 2, sharey=True)
+    values, horizons, windows = search[losses["criterion"]], search["horizon"], search["window"]
+    at_own = windows == windows.min()
+    by_horizon.plot(horizons[at_own], values[at_own], marker="o", label=f"window {own['window']}")
+    log_axis(by_horizon, "x")
+    lengths = np.unique(windows)
+    places = np.searchsorted(lengths, windows)
+    widened = np.unique(np.append(horizons[~at_own], own["horizon"]))[:MAX_CURVES]
+    for horizon, marker in zip(widened, MARKERS, strict=False):
+        tried = horizons == horizon
+        by_window.plot(places[tried], values[tried], marker=marker, label=f"horizon {horizon}")
+    labels = [f"{length:g}".replace("inf", "full") for length in lengths]
+    by_window.set_xticks(range(len(lengths)), labels)
+    for axes, label in ((by_horizon, "horizon"), (by_window, "window")):
+        axes.axhline(losses["bound"], color="black", linestyle="--", linewidth=1)
+        axes.set(xlabel=label)
+        axes.legend()
+    by_horizon.set(ylabel=CRITERIA[losses["criterion"]])
+    return Plot(
+        figure,
+        "The greedy policy as its horizon and window grow from the scenario's own, on the left of "
+        "each panel. The dashed black line is the lower bound.",
+    )
+
+
+def _episodes(episodes: Summary, totals: Table) -> Plot:
+    figure, axes = new_figure()
+    names, curves = list(totals)[:MAX_CURVES], []
+    for name in names:
+        costs, counts = np.unique(totals[name], return_counts=True)
+        reaching = np.cumsum(counts[::-1])[::-1] / counts.sum()
+        kept = np.unique(np.searchsorted(-reaching, -np.geomspace(1, reaching[-1], 300)))
+        kept = kept.clip(max=len(costs) - 1) if len(costs) > 300 else np.arange(len(costs))
+        curves += axes.step(costs[kept], reaching[kept], marker="o" if len(kept) == 1 else "")
+    log_axis(axes, "y")
+    axes.set(
+        xlabel=f"total cost of {episodes['steps']:,} steps", ylabel="share costing this or more"
+    )
+    figure.legend(curves, names, loc="outside right upper")
+    return Plot(figure, "Simulated episodes. A curve that falls sooner has fewer costly ones.")
+
+
+def _flips(episodes: Summary, states: list[str]) -> Plot:
+    gammas = episodes["gammas"]
+    height = 0.5 + len(states) * (0.6 + 0.25 * len(gammas))
+    figure, panels = new_figure(len(states), 1, height=height, squeeze=False)
+    bars: dict[str, Any] = {}
+    for axes, state in zip(panels[:, 0], states, strict=True):
+        for place, flip in enumerate(f for f in episodes["flips"] if f["state"] == state):
+            for part in flip["stretches"]:
+                k = list(bars | {part["control"]: None}).index(part["control"])
+                style = {"color": COLOURS[k % 8], "hatch": HATCHES[(k + k // 8) % 8]}
+                width = part["to"] - part["from"]
+                bars[part["control"]] = axes.barh(
+                    place, width, left=part["from"], edgecolor="white", **style
+                )
+        axes.set_yticks(range(len(gammas)), [f"gamma {number(gamma)}" for gamma in gammas])
+        axes.set(xlabel=f"probability of {state}", xlim=(0, 1), ylim=(len(gammas) - 0.5, -0.5))
+    figure.legend(list(bars.values()), list(bars), loc="outside upper center", ncols=6)
+    return Plot(figure, "The best first control of an episode, by belief and risk tolerance.")
