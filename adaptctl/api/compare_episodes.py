@@ -11,7 +11,7 @@ from adaptctl.control.solved import Solved
 from adaptctl.decision.episodes import Criterion, episode_steps, stretches, total_costs
 from adaptctl.decision.graph import PolicyGraph
 from adaptctl.decision.policy import Policy
-from adaptctl.errors import InputError, within
+from adaptctl.errors import InputError, located
 from adaptctl.formats.record import Table
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress
@@ -60,7 +60,7 @@ def episodes_part(
         wanted = (math.inf, scenario.controller.gamma, *suited)
         gammas = tuple(gamma for gamma in wanted if abs(gamma) > least)
     gammas = tuple(sorted({abs(g) if math.isinf(g) else g for g in gammas}, key=lambda g: 1 / g))
-    with within("compare"):
+    with located("compare.gammas"):
         for gamma in gammas:
             plan_for(gamma)
 

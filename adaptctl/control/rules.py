@@ -55,6 +55,8 @@ class Rule(Settings):
             raise ValueError("give `every`, `outputs`, `above` or `below`; or else `belief` alone")
         if self.in_a_row > 1 and not self.watches_outputs:
             raise ValueError("`in_a_row` needs `outputs`, `above` or `below`")
+        if self.above is not None and self.below is not None and self.below >= self.above:
+            raise ValueError("`below` should be less than `above`, or every reading would fire")
         return self
 
     @property

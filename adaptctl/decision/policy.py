@@ -23,7 +23,7 @@ from adaptctl.model.cells import discretised
 from adaptctl.model.model import Model
 
 MAX_HISTORIES = 150_000
-GRAPH_WORK = 3e8  # operations, to list a greedy policy's decisions
+GRAPH_WORK = 6e8  # operations, to list a greedy policy's decisions
 TABLE_WORK = 3e9  # and those of a Gibbs policy
 EXACT_WORK = 2e7  # in one step of a chain that is solved exactly
 EFFORT = Effort(iteration=5e9, elimination=5e8)
