@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from adaptctl.control.lookahead import TIE
 from adaptctl.control.rules import rule_words
 from adaptctl.decision.doubt import Drawn, central, on_plants
 from adaptctl.decision.policy import Figures, Policy, greedy_form, rule_policy
@@ -80,9 +79,8 @@ class Savings:
         steps: int,
         progress: Progress,
     ) -> None:
-        assert scenario.costs is not None
         self._policies, self._figures, self._level = policies, figures, scenario.compare.level
-        self._tie = TIE * scenario.costs.span
+        self._tie = policies[GREEDY].planned.state.problem.scale.resolution
         self._drawn: Drawn | None = None
         self._held: Drawn | None = None  # with the unidentified rows held at their estimates
         self._unidentified: list[str] = []

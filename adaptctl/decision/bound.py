@@ -28,8 +28,8 @@ MAX_POINTS = 12_000
 MAX_FACTORED = 3000  # points
 ITERATION_WORK = 150_000_000  # matrix entries, for each iteration on one grid
 CLOSE = 3e-4  # a bound within this share of a cost that is attained needs no finer grid
-TOLERANCE = 1e-7  # of the cost span
-MAX_TILT = 200.0  # of span / |gamma|
+TOLERANCE = 1000  # times the problem's resolution
+LEAST_TILT, MAX_TILT = 1e-5, 200.0  # of span / |gamma|
 TINY = 1e-100
 
 
@@ -50,6 +50,8 @@ def rate_bound(
     if math.isinf(gamma):
         return average
     bound = Bound(float(costs.table.min()), 0)
+    # The rate rises with 1 / gamma, and at a huge gamma rounding would swamp it.
+    gamma = max(gamma, -(costs.span or 1.0) / LEAST_TILT)
     if costs.span / abs(gamma) <= MAX_TILT:
         bound = _refined(model, costs, gamma, attained, _least_rate)
     return max(bound, average) if gamma > 0 else bound
@@ -95,7 +97,7 @@ def _least_average(
     hinted: HintedProblem, guess: Floats | None, steps: Steps
 ) -> tuple[float, Floats]:
     """A run ends in some end component, and there averages at least the least of T h - h."""
-    span, states = steps.problem.scale.span, steps.problem.final.size
+    scale, states = steps.problem.scale, steps.problem.final.size
     label, stays = _end_components(hinted)
     inside = stays.sum(axis=0) > 0
     cost = np.where(stays, hinted.offset, np.where(inside, np.inf, 0.0))
@@ -110,10 +112,10 @@ def _least_average(
     for sweep in range(_rounds(hinted.matrix)):
         gains = (cost + _ahead(hinted, values)).min(axis=0) - values
         if sweep % 10 == 0:
-            noise = states * GRAIN * (span + np.abs(values).max())
+            noise = states * GRAIN * (scale.span + np.abs(values).max())
             now = by_component(gains)
             least = np.maximum(least, now - noise)
-            if (gains - now[label])[inside].max() <= TOLERANCE * span + noise:
+            if (gains - now[label])[inside].max() <= TOLERANCE * scale.resolution + noise:
                 break
         values = values + 0.8 * gains * inside  # a full step would not damp a cycle
         if sweep == 199 and label.size <= MAX_FACTORED:
@@ -127,7 +129,7 @@ def _least_average(
         leaving = np.where(stays, np.inf, _ahead(hinted, ends[label] - least.min())).min(axis=0)
         before, ends = ends, least.copy()
         np.minimum.at(ends, label, leaving + least.min())
-        if (ends - before).max() <= 1e-3 * TOLERANCE * span:
+        if (ends - before).max() <= scale.resolution:
             break
     return float(hinted.start @ ends[label]), values
 
@@ -176,7 +178,7 @@ def _least_rate(hinted: HintedProblem, guess: Floats | None, steps: Steps) -> tu
             rates = scale.gamma * np.log(growth)
             noise = 2 * abs(scale.gamma) * GRAIN * min(states / values.min(), 1 / RARE)
             least = max(least, float(rates.min()) - noise)
-            if np.ptp(rates) <= TOLERANCE * scale.span + noise:
+            if np.ptp(rates) <= TOLERANCE * scale.resolution + noise:
                 break
         values = values * growth**0.8
         values = np.maximum(values / values.max(), TINY)

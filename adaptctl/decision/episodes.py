@@ -9,7 +9,6 @@ import numpy as np
 from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.control.exact import DEFAULT_BUDGET
 from adaptctl.control.finite import solve_finite
-from adaptctl.control.lookahead import TIE
 from adaptctl.control.problem import certainty_equivalent, new_problem
 from adaptctl.control.solved import Solved
 from adaptctl.decision.graph import PolicyGraph
@@ -61,7 +60,7 @@ class Criterion:
         Their information states are added up. The sum lies in the same cone, so what is best for it
         attains the vector's value for them all.
         """
-        tolerance = 1e-4 * self.problem.scale.span
+        tolerance = 1e5 * self.problem.scale.resolution
         solved = solve_finite(self.problem, self.initial, tolerance, "auto", BUDGET, EFFORT)
         sigmas = self.initial[None]
         controls, count, layers = _first_controls(solved, sigmas), 1, []
@@ -87,7 +86,7 @@ def _gathered(labels: Ints, rows: Floats) -> tuple[Ints, Ints, Floats]:
 
 def _first_controls(solved: Solved, beliefs: Floats) -> Ints:
     q = solved.q(beliefs)
-    return (q <= q.min(axis=1, keepdims=True) + TIE * solved.problem.scale.span).argmax(axis=1)
+    return (q <= q.min(axis=1, keepdims=True) + solved.problem.scale.resolution).argmax(axis=1)
 
 
 class Stretch(NamedTuple):

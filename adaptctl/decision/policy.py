@@ -18,7 +18,7 @@ from adaptctl.control.windows import decision_work, decisions
 from adaptctl.decision.graph import Histories, PolicyGraph, histories_of
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.design import Design
-from adaptctl.loop.settings import RunSettings, TimingSettings
+from adaptctl.loop.settings import LinkSettings, RunSettings, TimingSettings
 from adaptctl.model.cells import discretised
 from adaptctl.model.model import Model
 
@@ -203,4 +203,8 @@ def greedy_form(design: Design, plan: Policy | None = None, **settings: Any) -> 
 
 
 def rule_policy(design: Design, name: str) -> Policy:
-    return Policy(design, method="rule", rule=name)
+    policy, rule = Policy(design, method="rule", rule=name), design.rules[name]
+    if rule.belief is None and not rule.watches_outputs:  # a calendar waits for no output
+        policy.missing = 0.0
+        policy.timing = policy.timing.model_copy(update={"output": LinkSettings()})
+    return policy

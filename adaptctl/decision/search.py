@@ -15,7 +15,7 @@ from adaptctl.progress import Progress
 WORTH_SAYING = 0.03  # of the criterion
 AS_GOOD = 0.01  # a shorter setting within this share of the best is preferred
 CLOSE_TO_BOUND = 0.002
-SETTLED = 1e-3  # of the cost span
+SETTLED = 3e-3  # of the criterion, or of the cost span if that is less
 LONGEST_HORIZON = 1024
 INEXACT_PLANS = 2  # longer horizons to try once exact planning has fallen short
 CHAIN_WORK = 400_000  # the most for a longer window
@@ -99,7 +99,7 @@ def search_settings(
     settings, discount = greedy.controller, greedy.costs.discount
     by_rate = math.isfinite(settings.gamma) and own.rate is not None
     first = Trial(settings.horizon, settings.window, own, not greedy.planned.shortfall[0])
-    search = Search([first], by_rate, level, 1e-4 * greedy.costs.span)
+    search = Search([first], by_rate, level, 1000 * greedy.planned.state.problem.scale.resolution)
 
     def near_bound(share: float, trials: list[Trial]) -> bool:
         least = min(map(search.value, trials))
@@ -125,7 +125,7 @@ def search_settings(
             break
         plans[horizon] = policy
         record(policy)
-        if _has_settled(shorter, policy):
+        if _has_settled(shorter, policy, search.scale):
             break
     if isinstance(settings.window, str):
         return search
@@ -154,7 +154,7 @@ def search_settings(
     return search
 
 
-def _has_settled(shorter: Policy, longer: Policy) -> bool:
+def _has_settled(shorter: Policy, longer: Policy, scale: float) -> bool:
     """Whether the differences in Q have stopped moving, once every state has been in reach."""
     problem = longer.planned.state.problem
     states = problem.final.size
@@ -164,4 +164,4 @@ def _has_settled(shorter: Policy, longer: Policy) -> bool:
         for policy in (shorter, longer)
     )
     moved = np.ptp(after - before, axis=1).max()
-    return problem.horizon >= 2 * states and bool(moved <= SETTLED * problem.scale.span)
+    return problem.horizon >= 2 * states and bool(moved <= SETTLED * min(scale, problem.scale.span))

@@ -54,7 +54,7 @@ def _saving(summary: Summary, plants: Table) -> Plot:
     axes.axvspan(*saving["saving_interval"], color="#dddddd")
     savings = plants[baseline] - plants["greedy"]
     pad = 1e-9 * (1 + np.abs(savings).max())
-    axes.hist(savings, 30, (savings.min() - pad, savings.max() + pad), edgecolor="white")
+    axes.hist(savings, 30, range=(savings.min() - pad, savings.max() + pad), edgecolor="white")
     axes.axvline(0, color="black")
     axes.axvline(saving["saving"], color="black", linestyle="--")
     axes.set(xlabel=f"saving per step of the greedy policy against {baseline}", ylabel="plants")

@@ -26,7 +26,7 @@ def slowly_wearing():
 
 
 def renewal_cost(n, wear, repair):
-    """Of a repair every n steps: n - 1 runs, of which run k is worn with chance 1 - (1 - wear)^k."""
+    """Of a repair every n steps: of its n - 1 runs, run k is worn with chance 1 - (1 - wear)^k."""
     return (repair + sum(1 - (1 - wear) ** k for k in range(n - 1))) / n
 
 

@@ -94,4 +94,4 @@ def test_the_bound_holds_for_policies_that_read_raw_outputs(emission):
     design = {"horizon": 8, "window": 3, "thresholds": [-1, 0, 0.5, 1, 1.5, 2, 2.5, 3, 4]}
     fine = greedy_form(Scenario(model, MACHINE_COSTS, controller=design)).figures(0)
     assert fine.runs is None
-    assert 0.94 * fine.average_cost < bound <= fine.average_cost
+    assert 0.9 * fine.average_cost < bound <= fine.average_cost

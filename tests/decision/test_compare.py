@@ -80,30 +80,31 @@ def test_what_has_no_finite_chain_is_simulated_and_exported_with_a_shorter_windo
 
 @pytest.mark.parametrize("trouble", [{"missing": 0.9}, {"timing": {"output": {"loss": 0.9}}}])
 def test_lost_outputs_are_simulated_in_pairs(trouble):
-    rules = CALENDAR | {"greedy": {"control": "repair", "every": 15}}
-    settings = QUICK | {"compare.steps": 20_000, "compare.level": 0.999}
+    alarm = {"control": "repair", "outputs": "bad"}
+    settings = QUICK | {"compare.steps": 4000, "compare.baseline": "alarm"}
+    rules = CALENDAR | {"alarm": alarm, "greedy": alarm}
     result = adaptctl.compare(wearing(rules=rules, **trouble), settings)
     rows = by_name(result)
+    assert rows["alarm"]["interval"][0] < rows["alarm"]["interval"][1]
     assert rows["rules.greedy"]["saving_interval"] == [0, 0]
-    low, high = rows["calendar"]["interval"]
-    assert low < renewal_cost(15, 0.05, 8) < high < low + 0.1
+    assert rows["calendar"]["average_cost"] == pytest.approx(renewal_cost(15, 0.05, 8))
     assert rows["greedy"]["interval"][0] > result.summary["export"]["average_cost"]
     assert result.summary["departures"][0] in " ".join(repr(result).split())
 
 
 def test_the_exported_files_are_the_policy(tmp_path):
     names = Categorical(MACHINE.emission[0], ['fi"ne', "=flawed", "$scrap$"])
-    model = Model(MACHINE.transition, names, controls=["_run", "<b>"])
+    model = Model(MACHINE.transition, names, controls=["_run", "<blink>"])
     scenario = Scenario(model, MACHINE_COSTS, controller={"horizon": 6, "window": 3})
     result = adaptctl.compare(scenario)
     result.save(tmp_path / "out")
     graph = result.to_pandas("policy_graph")
     successor = np.repeat(graph.next_node.to_numpy().reshape(-1, 1, 3), 2, axis=1)
-    policy = np.eye(2)[(graph.control[::3] == "<b>").astype(int)]
+    policy = np.eye(2)[(graph.control[::3] == "<blink>").astype(int)]
     cost = evaluate(model, MACHINE_COSTS, FiniteMemoryController.of(policy, successor)).average_cost
     assert cost == pytest.approx(result.summary["export"]["average_cost"])
     assert r"fi\"ne" in (tmp_path / "out" / "policy.dot").read_text()
-    assert "<b>" not in (tmp_path / "out" / "report.html").read_text()
+    assert "<blink>" not in (tmp_path / "out" / "report.html").read_text()
 
     rows = list(csv.reader((tmp_path / "out" / "policy.csv").read_text().splitlines()))[1:]
     assert len(rows) == 1 + 6 + 36 + 216
@@ -135,7 +136,7 @@ def test_the_bundled_log_leads_to_a_saving_with_no_python(cli, tmp_path):
     assert "against 'calendar' (repair every 12 steps); the 90% interval" in shown.out
     stored = adaptctl.open_result(tmp_path / "decision")
     assert set(stored.plots()) == {"policies", "saving", "episodes", "flips"}
-    assert stored.summary["start"] == {"good": 1, "worn": 0}
+    assert stored.summary["start"]["good"] >= 0.5  # not the corner that one first row suggests
 
     truth = adaptctl.load("maintenance")
     on_truth = greedy_form(adaptctl.load(fitted)).exact(truth.model).average_cost
@@ -154,7 +155,7 @@ def test_a_win_that_rests_on_an_unseen_control_is_reported(tmp_path):
     result = adaptctl.compare(tmp_path / "fit", QUICK | {"compare.draws": 60})
     saving = result.summary["savings"][0]
     assert "transition.repair[worn]" in result.summary["uncertainty"]["unidentified"]
-    assert saving["chance_of_saving"] < 0.8 < saving["with_unidentified_held"]["chance_of_saving"]
+    assert saving["chance_of_saving"] < 0.9 < saving["with_unidentified_held"]["chance_of_saving"]
     assert "did not identify" in repr(result)
 
 

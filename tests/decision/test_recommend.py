@@ -23,7 +23,7 @@ def random_log(seed, rows):
 
 @pytest.mark.parametrize("window", [3, "full"])
 def test_each_sequence_gets_what_an_agent_would_choose(window):
-    scenario = wearing(controller={"window": window, "gamma": 20.0}, rules=RULES)
+    scenario = wearing(repair=3, controller={"window": window, "gamma": 20.0}, rules=RULES)
     logs = [random_log(k, 1 + k).assign(machine=f"m{k}") for k in range(14)]
     interleaved = pd.concat(logs).sort_index(kind="stable")
     result = adaptctl.recommend(scenario, interleaved, **ROLES, sequence="machine")
@@ -34,6 +34,7 @@ def test_each_sequence_gets_what_an_agent_would_choose(window):
         for control, settings in zip(said, ways, strict=True):
             agent = adaptctl.Agent(scenario, settings)
             for did, seen in zip(log.did, log.seen, strict=True):
+                agent.act()
                 agent.observe(seen, did)
             assert agent.act() == control
     with pytest.raises(InputError, match="several sequences"):
@@ -51,7 +52,7 @@ def test_the_belief_is_bayes_rule_and_a_short_log_says_so():
 
 @pytest.mark.parametrize(("seen", "control"), [("fine", "run"), ("bad", "repair")])
 def test_an_output_before_any_control_counts(seen, control):
-    scenario = wearing(compare={"start": [0.4, 0.6]})
+    scenario = wearing(repair=3, compare={"start": [0.4, 0.6]})
     log = pd.DataFrame({"did": [None], "seen": [seen]})
     assert (
         adaptctl.recommend(scenario, log, **ROLES | {"timing": "output-first"}).control == control
