@@ -30,7 +30,7 @@ class ChainResult(Result):
     """Closed classes are numbered from 0, in the order of their first states."""
 
     def __init__(self, run: LongRun | None, naming: Naming) -> None:
-        self._long_run, self._naming = run, naming
+        self._long_run, self._naming, self._stored_in = run, naming, None
 
     @property
     def _run(self) -> LongRun:

@@ -191,7 +191,7 @@ class _ClassWriter:
         found = Sensitivity(run, self.label, self.naming.parameters)
         ids = found.ids[:MAX_ROWS]
         moves, errors = np.full((2, len(ids)), math.nan)
-        allowance = run.effort.iteration / 2 / self.sharers
+        allowance = run.effort.iteration / 4 / self.sharers
         tolerance = 1e-13 if closed.chain.size < 100_000 else 1e-5
         for place in range(min(len(ids), MAX_LAW_SENSITIVITIES)):
             if allowance <= 0 or closed.law_error > CONVERGED:

@@ -12,6 +12,7 @@ from adaptctl.jit import kernel
 
 Indices = NDArray[np.uint32]  # unsigned, so that kernels need not test for negative ones
 MAX_EDGES = 20_000_000  # in a stored matrix that stands in for a shift
+TILE = 1024  # states that a forward step keeps in the nearest cache
 
 
 def totals(bins: Any, weights: Floats, count: int) -> Floats:
@@ -191,23 +192,40 @@ def _forward(
 ) -> None:
     groups, controls = chosen.shape[0], policy.shape[1]
     states, pairs = chosen.shape[1] // controls, policy.shape[0] // groups
-    for group in range(groups):
-        for u in range(controls):
-            for x in range(states):
-                total = 0.0
-                for oldest in range(pairs):
-                    window = np.uint64(oldest * groups + group)
-                    total += policy[window, u] * law[window * np.uint64(states) + np.uint64(x)]
-                chosen[group, np.uint64(u * states + x)] = total
     width = pairs * states
-    for group in range(groups):
-        after = law[group * width : (group + 1) * width]
-        for k in range(width):
+    # The innermost loops run over a tile of groups, since N and P are often too short to pay.
+    tile = TILE // width if width <= TILE // 32 else 1
+    for low in range(0, groups, tile):
+        count, into = min(tile, groups - low), chosen[low:]
+        for g in range(count):
+            for row in range(controls * states):
+                into[g, row] = 0.0
+        for oldest in range(pairs):
+            mu, before = policy[oldest * groups + low :], law[(oldest * groups + low) * states :]
+            for u in range(controls):
+                if count == 1:
+                    for x in range(states):
+                        into[0, np.uint64(u * states + x)] += mu[0, u] * before[x]
+                    continue
+                for x in range(states):
+                    row = u * states + x
+                    for g in range(count):
+                        into[g, row] += mu[g, u] * before[np.uint64(g * states + x)]
+    for low in range(0, groups, tile):
+        count, mass, after = min(tile, groups - low), chosen[low:], law[low * width :]
+        for k in range(count * width):
             after[k] = 0.0
         for row in range(controls * states):
-            mass = chosen[group, row]
-            for e in range(np.uint64(first[row]), np.uint64(first[row + 1])):
-                after[target[e]] += mass * weight[e]
+            entries = range(np.uint64(first[row]), np.uint64(first[row + 1]))
+            if count == 1:
+                share = mass[0, row]
+                for e in entries:
+                    after[target[e]] += share * weight[e]
+                continue
+            for e in entries:
+                to, share = np.uint64(target[e]), weight[e]
+                for g in range(count):
+                    after[np.uint64(g * width) + to] += mass[g, row] * share
 
 
 @kernel

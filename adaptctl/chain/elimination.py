@@ -14,7 +14,7 @@ from adaptctl.jit import kernel
 
 MAX_OPERATIONS = 2.5e10  # a full matrix of about 4,200 states
 MAX_STORAGE = 50_000_000
-REORDER_ABOVE = 1000  # states
+REORDER_ABOVE = 300  # states
 LEAST_PIVOT = 1e-300
 
 
@@ -40,10 +40,10 @@ def find_band(chain: Chain, allowance: float = MAX_OPERATIONS) -> Band | None:
     """None where elimination would take more operations than that, or too much memory."""
     size = chain.size
     shifts = not chain.is_stored and size**3 / 3 > allowance  # no order narrows a shift's band
-    if shifts or chain.edges > MAX_EDGES or min(size, REORDER_ABOVE) ** 3 / 3 > allowance:
+    if shifts or chain.edges > MAX_EDGES:
         return None
     chain, place, width = chain.as_stored(), np.arange(size), size
-    if size > REORDER_ABOVE:
+    if size > REORDER_ABOVE and len(chain.target) < size * size / 10:
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 

@@ -12,6 +12,7 @@ from adaptctl.chain.ergodic import ClosedClass
 MIXED = 0.25  # the distance that defines the mixing time
 MAX_DENSE = 1000  # states
 MAX_DOUBLINGS = 200
+MAX_FOLLOWED = 2000  # steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,10 @@ def mixing(closed: ClosedClass, second_eigenvalue: float) -> Mixing:
         return _from_every_start(closed.chain.dense(), closed.law)
     values = closed.poisson_solution
     starts = {int(values.argmin()), int(values.argmax()), int(closed.law.argmin())}
-    curves = [_from_state(closed, start) for start in sorted(starts)]
+    most = min(closed.steps / 8, MAX_FOLLOWED)
+    if second_eigenvalue**most > MIXED:  # out of reach: follow only until the slow mode rules
+        most = min(most, 60)
+    curves = [_from_state(closed, start, most) for start in sorted(starts)]
     distance = np.array([max(at) for at in _padded(curves)])
     steps = np.arange(len(distance), dtype=float)
     if distance[-1] <= MIXED:
@@ -49,11 +53,11 @@ def _padded(curves: list[list[float]]) -> Floats:
     return np.array([curve + [0.0] * (longest - len(curve)) for curve in curves]).T
 
 
-def _from_state(closed: ClosedClass, start: int) -> list[float]:
+def _from_state(closed: ClosedClass, start: int, most: float) -> list[float]:
     law, gap = np.zeros(closed.chain.size), np.empty(closed.chain.size)
     law[start] = 1.0
     curve = [1 - float(closed.law[start])]
-    while curve[-1] > 1e-3 and len(curve) < closed.steps / 8:
+    while curve[-1] > 1e-3 and len(curve) < most:
         np.subtract(closed.chain.forward(law), closed.law, out=gap)
         curve.append(float(np.abs(gap, out=gap).sum()) / 2)
     return curve

@@ -55,7 +55,7 @@ class _Tilted:
             gains -= logs
             least, most, noise = float(gains.min()), float(gains.max()), -EPS * float(logs.min())
             low, high = max(low, least - noise), min(high, most + noise)
-            close = tolerance + 1e-14 * abs(high)
+            close = tolerance + 1e-14 * abs(high) + 8 * noise * (high - low < 1e4 * tolerance)
             if high - low <= close or high < floor or self.steps <= 0:
                 break
             if slow:
@@ -95,9 +95,9 @@ class _Tilted:
         logs -= logs.max()
         logs /= 2
 
-    def prepare_newton(self, allowance: float = 1e7) -> bool:
+    def prepare_newton(self, allowance: float = 0.0) -> bool:
         """Make room for F's Jacobian: the chain twisted toward its costly paths."""
-        self.band = find_band(self.chain, allowance)
+        self.band = find_band(self.chain, max(allowance, 1e7, 300 * self.chain.work))
         chain = self.chain = self.chain if self.band is None else self.band.chain
         if chain.work > MAX_SHARES:
             return False
