@@ -112,6 +112,16 @@ def newton_step(
 
 
 @inner
+def open_share(work: NewtonWork, layout: Layout, prior: Prior, entries: Floats) -> float:
+    """Roughly, the share of theta's directions in which damping outweighed data in the last step."""
+    total = 0.0
+    for a in range(layout.entry.size):
+        if layout.partner[a] != NO_PARTNER:
+            total += min(DAMPING / (entries[layout.entry[a]] * work.system[a, a]), 1.0)
+    return total / max(layout.entry.size, 1)
+
+
+@inner
 def _build_system(
     work: NewtonWork,
     scorer: Scorer,

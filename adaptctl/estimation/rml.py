@@ -9,7 +9,7 @@ from adaptctl.arrays import Floats, Ints
 from adaptctl.errors import InputError
 from adaptctl.estimation.contract import IMPOSSIBLE, STEPS, restart_filter, steps
 from adaptctl.estimation.layout import Layout, fill_tables, flatten, layout_of, parameter_count
-from adaptctl.estimation.newton import NewtonWork, Prior, new_newton_work, new_prior, newton_step
+from adaptctl.estimation.newton import NewtonWork, Prior, new_newton_work, new_prior, newton_step, open_share
 from adaptctl.estimation.refit import LATER_OPENING, OPENINGS, Buffer, new_buffer, refit
 from adaptctl.estimation.scores import (
     BATCH,
@@ -27,9 +27,7 @@ from adaptctl.model.model import Model, Parameters
 MAX_PARAMETERS = 4000
 FAST_WORK = 600_000  # twice the multiplications of a step
 BLOCK_START, BLOCK_END, NEXT_REFIT = range(3)
-TUNE = np.array(
-    [32768, 2.0, 0.0, 0.1, 1400, 6, 0.03, 0.5, 0.02, 4, 0.5, 1, 2, 2, 0.5, 0, 12, 1.5, 3, 4, 2, 0]
-)
+TUNE = np.array([32768, .3, 30, .1, 1400, 6, 0.03, 0.5, 0.02, 4, 0.5, 1, 2, 2, .5, 0, 12, 1.5, 3, 4, 2, 0, 1, 2])
 
 
 class RmlState(NamedTuple):
@@ -108,7 +106,7 @@ def step(state: RmlState, control: int, output: float, before: int, after: int) 
             work = int(min(tune[4] * size ** tune[17], 3e7 / (10 + n * n))) // seen
             starts = max(1, min(int(tune[5]) if seen >= 256 else 2, work // int(tune[16])))
             passes = min(work // starts, 100)
-            strength = tune[1] + tune[2] / math.sqrt(seen)
+            strength = tune[1] + tune[2] * tune[22] ** tune[23]
             if passes >= tune[9]:
                 refit(
                     buffer,
@@ -146,7 +144,7 @@ def step(state: RmlState, control: int, output: float, before: int, after: int) 
         start = clock[BLOCK_START]
         block = max(16, size // 8, int(tune[8] * min(seen, state.memory))) & -BATCH
         fade = math.exp(-block * max(tune[3] / (seen + 100), 1 / state.memory))
-        strength = tune[1] + tune[2] / math.sqrt(seen)
+        strength = tune[1] + tune[2] * tune[22] ** tune[23]
         length = newton_step(
             state.newton,
             scorer,
@@ -160,6 +158,7 @@ def step(state: RmlState, control: int, output: float, before: int, after: int) 
         fill_tables(state.estimate, state.entries)
         state.weights[0] = fade * (state.weights[0] + seen - start)
         state.weights[1] = fade * fade * (state.weights[1] + seen - start)
+        tune[22] = open_share(state.newton, state.layout, state.prior, state.entries)
         rounds -= 1
         if rounds <= 0 or length < tune[20]:
             clock[BLOCK_START], clock[BLOCK_END] = seen, seen + block
