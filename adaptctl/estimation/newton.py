@@ -13,6 +13,8 @@ from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Parameters
 
 DAMPING = 10.0  # each parameter resists a step as if it had been seen this often
+WEAKEST, BRACING = 0.3, 2500.0  # the prior's counts in a row: WEAKEST + BRACING * open share^3
+FIRST_STRENGTH = 20.0
 FLOOR = 1e-12  # of a positive entry, as a share of its first guess
 
 
@@ -21,6 +23,8 @@ class Prior(NamedTuple):
 
     centre: Floats  # (entries,)
     floor: Floats  # (entries,) -inf for a level
+    strength: Floats  # (1,) the counts that it adds to each row of probabilities
+    family: int
     probabilities: int  # the entries before this one are probabilities
     level_information: float  # of one reading from a known state, at variance 1
     variance_information: float
@@ -44,6 +48,8 @@ def new_prior(guess: Parameters) -> Prior:
     return Prior(
         centre,
         floor,
+        np.array([FIRST_STRENGTH]),
+        guess.family,
         centre.size if guess.family == CATEGORICAL else guess.transition.size,
         float(weight @ (1 / variance)),
         float(weight @ (0.5 + 0.25 * mean**2 / variance)),
@@ -57,9 +63,9 @@ def new_newton_work(layout: Layout) -> NewtonWork:
 
 
 @inner
-def reading_terms(prior: Prior, family: int, entries: Floats, e: int) -> tuple[float, float]:
+def reading_terms(prior: Prior, entries: Floats, e: int) -> tuple[float, float]:
     """For a level, variance or rate: the prior's slope, and one reading's information."""
-    value = entries[e]
+    value, family = entries[e], prior.family
     if family == GAUSSIAN and prior.floor[e] < 0.0:
         return 0.0, prior.level_information / entries[e + VARIANCE]
     slope = 0.5 * math.log(prior.centre[e] / value) / value
@@ -83,8 +89,6 @@ def newton_step(
     scorer: Scorer,
     layout: Layout,
     prior: Prior,
-    strength: float,
-    family: int,
     entries: Floats,
     fade: float,
 ) -> float:
@@ -93,8 +97,9 @@ def newton_step(
     Returns the squared length of the full step, in standard errors.
     """
     gradient, information, step = scorer.gradient, scorer.information, work.step
-    _build_system(work, scorer, layout, prior, strength, family, entries)
+    _build_system(work, scorer, layout, prior, entries)
     length = _solve(work)
+    _adapt_strength(work, layout, prior, entries)
     for e in range(entries.size):
         work.change[e] = step[layout.slot[e]] if layout.slot[e] >= 0 else 0.0
     for a in range(step.size):
@@ -112,13 +117,30 @@ def newton_step(
 
 
 @inner
-def open_share(work: NewtonWork, layout: Layout, prior: Prior, entries: Floats) -> float:
-    """Roughly, the share of theta's directions in which damping outweighed data in the last step."""
-    total = 0.0
+def _adapt_strength(work: NewtonWork, layout: Layout, prior: Prior, entries: Floats) -> None:
+    """The prior is strong while the data leave much of theta open, and then gives way.
+
+    Along a ridge of the likelihood only the guess can say which model is meant, and a weak prior
+    would let noise choose. A direction counts as open as far as damping makes up its pivot.
+    """
+    share = 0.0
     for a in range(layout.entry.size):
         if layout.partner[a] != NO_PARTNER:
-            total += min(DAMPING / (entries[layout.entry[a]] * work.system[a, a]), 1.0)
-    return total / max(layout.entry.size, 1)
+            share += min(DAMPING / (entries[layout.entry[a]] * work.system[a, a]), 1.0)
+    target = WEAKEST + BRACING * (share / layout.entry.size) ** 3
+    prior.strength[0] *= (target / prior.strength[0]) ** 0.25  # a full step would oscillate
+
+
+@inner
+def is_surprised(work: NewtonWork, scorer: Scorer, layout: Layout, weight: float) -> bool:
+    """Whether R far exceeds what even observed states could give: the plant has jumped."""
+    surprised = False
+    for a in range(layout.entry.size):
+        most = work.stiffness[layout.entry[a]]
+        if layout.partner[a] != NO_PARTNER:
+            most += work.stiffness[layout.partner[a]]
+        surprised |= scorer.information[a, a] > 2.0 * weight * most / DAMPING
+    return surprised
 
 
 @inner
@@ -127,8 +149,6 @@ def _build_system(
     scorer: Scorer,
     layout: Layout,
     prior: Prior,
-    strength: float,
-    family: int,
     entries: Floats,
 ) -> None:
     """system = R + damping, and step = g + the prior's slope."""
@@ -137,10 +157,10 @@ def _build_system(
         if layout.slot[e] == FIXED:
             continue
         if e < prior.probabilities:
-            slope[e] = strength * prior.centre[e] / entries[e]
+            slope[e] = prior.strength[0] * prior.centre[e] / entries[e]
             stiffness[e] = (DAMPING + slope[e]) / entries[e]
         else:
-            slope[e], information = reading_terms(prior, family, entries, e)
+            slope[e], information = reading_terms(prior, entries, e)
             stiffness[e] = DAMPING * information
 
     for row in range(layout.starts.size - 1):

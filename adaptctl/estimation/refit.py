@@ -15,7 +15,9 @@ from adaptctl.model.filter import TINY, Filter, filter_step
 from adaptctl.model.likelihood import emission_index, log_likelihood
 from adaptctl.model.model import Parameters
 
-CURRENT, GUESS = 0, 1  # the first two starts; any others are random
+CURRENT, GUESS = 0, 1  # starts; any others are random
+MAX_STARTS, MAX_PASSES = 6, 100
+SETTLED = 0.03  # EM stops when a pass gains less log-likelihood
 TRIAL, LAST, CHANGE, BEST, COUNTS, WEIGHTS = range(6)  # rows of `Buffer.vectors`
 # Rows of `Buffer.beliefs` that hold the laws from which sequences begin.
 FIRST_OPENING, LATER_OPENING, OPENINGS = range(3)
@@ -40,59 +42,69 @@ def new_buffer(capacity: int, layout: Layout, initial: Floats) -> Buffer:
 
 
 @inner
+def _effort(size: int, states: int, length: int) -> tuple[int, int]:
+    """The starts, and the passes for each. Every refit gets the same work, by the model's size."""
+    passes = int(min(1400 * size * math.sqrt(size), 3e7 / (10 + states * states))) // length
+    starts = max(1, min(MAX_STARTS if length >= 256 else 2, passes // 12))
+    return starts, min(passes // starts, MAX_PASSES)
+
+
+@inner
 def refit(
     buffer: Buffer,
     state: Filter,
     layout: Layout,
     prior: Prior,
-    strength: float,
     parameters: Parameters,
     entries: Floats,
     length: int,
-    starts: int,
-    passes: int,
-    tune: Floats,
 ) -> None:
-    """Replace `entries` by the best fit to the first `length` pairs. `parameters` is scratch."""
-    trial, last, change = buffer.vectors[TRIAL], buffer.vectors[LAST], buffer.vectors[CHANGE]
-    best, counts, record = buffer.vectors[BEST], buffer.vectors[COUNTS], -math.inf
+    """Put the best fit to the first `length` pairs in `entries` and `parameters`."""
+    starts, passes = _effort(layout.entry.size, state.belief.size, length)
+    trial, best, record = buffer.vectors[TRIAL], buffer.vectors[BEST], -math.inf
+    if passes < 4:  # by now Newton steps do better
+        return
     for turn in range(starts):
-        start = turn + (turn > 0 and starts < tune[18] and length >= 512)
-        _choose_start(buffer, layout, prior, parameters, entries, length, start, tune)
-        streak, done, merit = 0, False, 0.0
-        for remaining in range(passes, -1, -1):
-            done |= remaining == 0
-            if done and starts == 1:
-                break
+        start = GUESS + 1 if turn and starts == 2 and length >= 512 else turn
+        _choose_start(buffer, layout, prior, parameters, entries, length, start)
+        streak, merit, remaining = -1, 0.0, passes
+        while remaining > 0 or starts > 1:
             fill_tables(parameters, trial)
-            merit = _filter_pass(buffer, state, parameters, length, done)
-            if done:
+            merit = _filter_pass(buffer, state, parameters, length, remaining == 0)
+            if remaining == 0:
                 break
-            tune[15] += length
             _smooth_pass(buffer, state, parameters, length)
-            _maximise(buffer, layout, prior, strength, parameters)
-            gain = ascent = 0.0
-            for e in range(trial.size):
-                trial[e] = max(trial[e] + change[e], prior.floor[e])
-                gain += counts[e] * change[e]
-                change[e] = change[e] if remaining == passes else trial[e] - last[e]
-                last[e] = trial[e]
-                ascent += counts[e] * change[e]
-            streak = streak + 1 if ascent > 0.0 else 0
-            done = gain < tune[6] and abs(ascent) < tune[6]
-            if streak > 1 and remaining > 1 and not done:
-                move(trial, change, prior.floor, (streak - 1) / (streak + 2))
-        # Rivals must win clearly, since only the guess knows which state is which.
-        margin = tune[7] * math.sqrt(layout.entry.size)
-        merit += margin * (tune[10] if start == GUESS else 0.0 if start == CURRENT else -1.0)
+            _maximise(buffer, layout, prior, parameters)
+            streak, remaining = _advance(buffer, prior, streak, remaining)
+        # Only the guess knows which state is which, so it has a lead, and chance a handicap.
+        lead = 0.0 if start == CURRENT else 0.25 if start == GUESS else -0.5
+        merit += lead * math.sqrt(layout.entry.size)
         if start == CURRENT or merit > record:
             record = merit
             for e in range(trial.size):
                 best[e] = trial[e]
-    if tune[11] > 0:
-        _relabel(best, change, layout, prior, parameters)
+    _relabel(best, trial, layout, prior, parameters)
     for e in range(entries.size):
         entries[e] = best[e]
+    fill_tables(parameters, entries)
+
+
+@inner
+def _advance(buffer: Buffer, prior: Prior, streak: int, remaining: int) -> tuple[int, int]:
+    """Take EM's step, and Nesterov's beyond it; `streak` counts the passes that led uphill."""
+    trial, last, change = buffer.vectors[TRIAL], buffer.vectors[LAST], buffer.vectors[CHANGE]
+    slope, gain, ascent = buffer.vectors[COUNTS], 0.0, 0.0
+    for e in range(trial.size):
+        trial[e] = max(trial[e] + change[e], prior.floor[e])
+        gain += slope[e] * change[e]
+        change[e] = change[e] if streak < 0 else trial[e] - last[e]
+        last[e] = trial[e]
+        ascent += slope[e] * change[e]
+    if remaining == 1 or (gain < SETTLED and abs(ascent) < SETTLED):
+        return 0, 0
+    streak = max(streak, 0) + 1 if ascent > 0.0 else 0
+    move(trial, change, prior.floor, max(streak - 1, 0) / (streak + 2))
+    return streak, remaining - 1
 
 
 @inner
@@ -104,7 +116,6 @@ def _choose_start(
     entries: Floats,
     length: int,
     start: int,
-    tune: Floats,
 ) -> None:
     """A random start has scattered rows, states that persist, and levels drawn from the data."""
     trial, split = buffer.vectors[TRIAL], parameters.transition.size
@@ -116,9 +127,9 @@ def _choose_start(
         if start > GUESS and layout.slot[e] != FIXED:
             draw = seed / 2147483647
             if e < split:
-                trial[e] = trial[e] * (0.5 + draw) + tune[12] * (e // n % n == e % n)
+                trial[e] = trial[e] * (0.5 + draw) + 2.0 * (e // n % n == e % n)
             elif e < prior.probabilities:
-                trial[e] = trial[e] ** tune[14] * (0.1 + draw) ** tune[13]
+                trial[e] = math.sqrt(trial[e]) * (0.1 + draw) * (0.1 + draw)
             elif (e - split) % columns == LEVEL and math.isfinite(buffer.outputs[seed % length]):
                 trial[e] = buffer.outputs[seed % length] + 0.5 * (prior.floor[e] > 0.0)
         total += trial[e]
@@ -186,9 +197,7 @@ def _smooth_pass(buffer: Buffer, state: Filter, parameters: Parameters, length: 
 
 
 @inner
-def _maximise(
-    buffer: Buffer, layout: Layout, prior: Prior, strength: float, parameters: Parameters
-) -> None:
+def _maximise(buffer: Buffer, layout: Layout, prior: Prior, parameters: Parameters) -> None:
     """Put EM's step in `change`, and turn `counts` into the log-posterior's gradient."""
     trial, change = buffer.vectors[TRIAL], buffer.vectors[CHANGE]
     counts, weights = buffer.vectors[COUNTS], buffer.vectors[WEIGHTS]
@@ -198,7 +207,7 @@ def _maximise(
         last = first + (parameters.transition if in_transition else parameters.emission).shape[2]
         total = 0.0
         for e in range(first, last):
-            counts[e] += strength * prior.centre[e]
+            counts[e] += prior.strength[0] * prior.centre[e]
             total += counts[e]
         for e in range(first, last):
             free = layout.slot[e] != FIXED
@@ -214,7 +223,7 @@ def _maximise(
                 weights[owner] += weights[e]
                 counts[e] = 0.0
             else:
-                slope, information = reading_terms(prior, parameters.family, trial, e)
+                slope, information = reading_terms(prior, trial, e)
                 counts[e] += slope
                 change[e] = counts[e] / (information * (weights[e] + 1.0))
                 if prior.floor[e] > 0.0:
@@ -230,26 +239,27 @@ def _relabel(
 ) -> None:
     """Swap pairs of states while that nears the guess, and leaves its fixed entries in place."""
     n, split = parameters.transition.shape[1], parameters.transition.size
-    columns, improved = parameters.emission.shape[2], n <= MAX_RELABELLED
-    while improved:
+    columns, centre = parameters.emission.shape[2], prior.centre
+    for _ in range(n if n <= MAX_RELABELLED else 0):
         improved = False
         for pair in range(n * n):
-            a, b = pair // n, pair % n
-            gain = 0.0
+            a, b, gain = pair // n, pair % n, 0.0
             for e in range(entries.size if a < b else 0):
                 stride = n if e < split else columns
                 i, j = (e if e < split else e - split) // stride % n, e % n if e < split else -1
                 source = e + (b - a) * (stride * ((i == a) - (i == b)) + (j == a) - (j == b))
                 swapped[e] = entries[source]
-                centre, other = prior.centre[e], prior.centre[source]
+                crossing = (centre[source] - centre[e]) * (entries[e] - entries[source])
                 if layout.slot[e] == FIXED:
-                    if layout.slot[source] != FIXED or centre != other:
+                    if layout.slot[source] != FIXED or centre[e] != centre[source]:
                         gain = -math.inf
                 elif e < prior.probabilities:
-                    gain += centre * (swapped[e] - entries[e])
-                elif (e - split) % columns == LEVEL:  # the order of the levels outweighs the rest
-                    gain += 10.0 * np.sign((other - centre) * (entries[e] - swapped[e]))
+                    gain += crossing
+                else:
+                    gain += crossing * reading_terms(prior, centre, e)[1]
             if gain > 1e-9:
                 improved = True
                 for e in range(entries.size):
                     entries[e] = swapped[e]
+        if not improved:
+            break

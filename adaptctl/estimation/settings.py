@@ -17,9 +17,10 @@ WITH_GAINS = ("online-em", *FROM_PAPERS)
 # The methods that each setting applies to. A setting that is not here applies to all.
 APPLIES_TO = {
     "as_printed": FROM_PAPERS,
-    "gain_scale": WITH_GAINS,
-    "gain_decay": WITH_GAINS,
-    "gain_offset": WITH_GAINS,
+    "gain_scale": ("rml", *WITH_GAINS),
+    "gain_decay": ("rml", *WITH_GAINS),
+    "gain_offset": ("rml", *WITH_GAINS),
+    "buffer": ("rml",),
     "averaging": WITH_GAINS,
     "report_every": WITH_GAINS,
     "floor": WITH_GAINS,
@@ -50,6 +51,9 @@ class EstimatorSettings(Settings):
     )
     gain_offset: Finite | None = Field(
         None, ge=1, le=1e15, description="The count that the gain's clock starts from."
+    )
+    buffer: Integer | None = Field(
+        None, ge=0, description="The most steps that rml keeps, to refit them; 0 turns refits off."
     )
     averaging: bool | None = Field(None, description="Report a weighted average of the iterates.")
     report_every: Annotated[Integer, Field(ge=1)] | Literal["growing"] | None = Field(
