@@ -13,7 +13,7 @@ class CoolingSettings(Settings):
     start: Finite | None = Field(
         None, gt=0, description="The first temperature. By default 20% of the cost span."
     )
-    steps: Integer = Field(100_000, ge=1, description="Steps over which the excess heat halves.")
+    steps: Integer = Field(20_000, ge=1, description="Steps over which the excess heat halves.")
 
 
 class Schedule(NamedTuple):
