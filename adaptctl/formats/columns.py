@@ -47,10 +47,10 @@ def number_in(text: str) -> float | None:
 
 
 def label_of(value: Any) -> str:
-    """A cell as a name. Whole numbers lose their point, since 1.0 and 1 are one label."""
-    if isinstance(value, bool):
-        return str(value).lower()
+    """A cell as a name. 1.0 and 1 are one label, and so are TRUE and true."""
     text = unicodedata.normalize("NFC", "" if value is None else str(value)).strip()
+    if text.lower() in ("true", "false"):
+        return text.lower()
     number = number_in(text) if "." in text else None
     whole = number is not None and number.is_integer() and abs(number) < 2**53
     return f"{(number or 0.0):.0f}" if whole else text

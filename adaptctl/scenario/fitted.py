@@ -36,7 +36,9 @@ def fitted_toml(
             "cost": theirs["cost"],
             "controller": controller,
         }
-        kept |= {name: theirs.get(name) for name in ("rules", "compare")}
+        kept["rules"] = theirs.get("rules")
+        # A freely fitted first law is a corner, which is no place to start a comparison from.
+        kept["compare"] = {"start": guess.model.initial} | theirs.get("compare", {})
         text += "\n## The costs and the controller are those of the guess." + to_toml(kept)
     else:
         zeros = [0] * len(model.states)

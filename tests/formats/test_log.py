@@ -111,6 +111,7 @@ def test_a_models_names_are_matched_by_name_or_index():
 
 def test_the_family_is_guessed_only_where_it_is_plain():
     assert read_log([10, 2, 2.0]).outputs == ("2", "10")
+    assert read_log([True, "TRUE", "False", None]).outputs == ("false", "true")
     assert read_log(["b", "a"]).outputs == ("a", "b")
     assert read_log(np.arange(40)).family == "categorical"
     with pytest.raises(InputError, match="counts, readings or codes"):
