@@ -24,7 +24,7 @@ from adaptctl.progress import Progress, silent
 if TYPE_CHECKING:
     from adaptctl.scenario.scenario import Scenario
 
-RESTARTS = 10  # without a guess
+RESTARTS = 10  # unless a guess tells the states apart
 MAX_STATES = 2000
 
 
@@ -114,7 +114,8 @@ def fit(
 
     if scenario is not None:
         start = _with_open_first_law(start, scenario.initial_is == BEFORE, timing)
-    searches = given is None and len(start.states) > 1 and not named.log.fully_observed
+    unguided = given is None or _has_twins(start)
+    searches = unguided and len(start.states) > 1 and not named.log.fully_observed
     defaults = {"restarts": RESTARTS if searches else 1, "seed": seed, "known": origin.known}
     batch_settings = FitSettings.read(defaults | batch)
     resolve(EstimatorSettings.read({"method": "none", "known": origin.known}), start)  # checks it
@@ -155,6 +156,12 @@ def _own_start(named: NamedLog, count: int, shared_variance: bool, shows_state: 
         return start
     identity = Categorical(np.eye(count), names)
     return Model(start.transition, identity, states=names, controls=named.controls)
+
+
+def _has_twins(guess: Model) -> bool:
+    """States that emit alike may never part under EM."""
+    rows = np.hstack(list(guess.parameters.emission))
+    return len({row.tobytes() for row in rows}) < len(rows)
 
 
 def _shared(guess: Model) -> Model:

@@ -3,6 +3,9 @@
 import tomllib
 from typing import Any
 
+import numpy as np
+
+from adaptctl.model.cells import midway_thresholds
 from adaptctl.model.model import Model
 from adaptctl.scenario.matrices import model_table
 from adaptctl.scenario.scenario import Scenario
@@ -30,8 +33,10 @@ def fitted_toml(
     if guess is not None and guess.costs is not None:
         theirs = tomllib.loads(guess.to_toml())
         controller = dict(theirs["controller"])
-        for key in ("thresholds", "component", "options"):  # these were for other numbers or files
+        for key in ("component", "options"):  # their code lies beside the guess's file
             controller.pop(key, None)
+        if np.array_equal(guess.thresholds, midway_thresholds(guess.guess)):
+            controller.pop("thresholds", None)  # so that they fall between the fitted levels
         kept = {
             "cost": theirs["cost"],
             "controller": controller,

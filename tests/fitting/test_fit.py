@@ -163,6 +163,12 @@ def test_labels_follow_the_guess_or_else_rise():
         assert found.summary["rates"] == approx([20, 1, 8], abs=0.7)
 
 
+def test_a_guess_whose_states_are_alike_does_not_trap_the_fit():
+    outputs = draw_stream(TRUTHS["poisson"], 500, 0).outputs
+    fit = adaptctl.fit(outputs, guess=TRUTHS["poisson"].blurred(1.0))
+    assert sorted(fit.summary["rates"]) == approx([2, 7], abs=0.5)
+
+
 def test_a_probability_that_starts_at_the_floor_can_leave_it():
     outputs = draw_stream(TRUTHS["poisson"], 500, 0).outputs
     best = adaptctl.fit(outputs, guess=TRUTHS["poisson"])
