@@ -13,8 +13,8 @@ from adaptctl.control.cross_sum import (
     BASE,
     CENTRE,
     FLOOR,
+    GAVE_UP,
     INFLOW,
-    NO_ROOM,
     POINTS,
     PROJECTION,
     SUMS,
@@ -86,7 +86,7 @@ def _project(problem: Problem, work: Backup, pair: int, size: int) -> None:
 def back_up(problem: Problem, work: Backup, size: int, budget: int) -> int:
     """Replace the set VALUE by the next stage's, under `work.weight`.
 
-    Gives its size, NO_ROOM or OVER_BUDGET. Vector k is column `sieve.chosen[k]` of the union.
+    Gives its size or GAVE_UP. Vector k is column `sieve.chosen[k]` of the union.
     """
     controls, states, outputs = problem.emission.shape
     sets, scale = work.sets, problem.scale
@@ -127,7 +127,7 @@ def back_up(problem: Problem, work: Backup, size: int, budget: int) -> int:
 
         start[u + 1] = start[u] + max(summed, 1)
         if start[u + 1] > sets.sieve.chosen.size:
-            return NO_ROOM
+            return GAVE_UP
         for i in range(states):
             tables[UNION, i, start[u]] = by_state[BASE, i]
             tables[UNION + POINTS, i, start[u]] = by_state[CENTRE, i]

@@ -33,7 +33,7 @@ from adaptctl.control.tables import WIDTH, new_table
 from adaptctl.jit import INLINED, inner
 from adaptctl.lanes import count_from, filled, greater, if_less, largest, lesser, load, smallest
 
-NO_ROOM, OVER_BUDGET = -1, -2
+GAVE_UP = -1  # in place of a size: the budget or the room has run out
 # The sets. Table s + POINTS holds a belief for each vector of set s, where it is likely best.
 VALUE, PROJECTION, TERM, SUMS, UNION, POINTS = 0, 1, 2, 3, 5, 6
 # Rows of `Sets.by_state`: what tolerances are relative to; a belief that is central in those
@@ -184,7 +184,7 @@ def cross(
 ) -> int:
     """Write the pruned cross sum of two sets, or the pruned right set if `lefts` is 0.
 
-    Gives the size of the result, NO_ROOM or OVER_BUDGET.
+    Gives the size of the result, or GAVE_UP.
     """
     if lefts > rights:  # few regions with many candidates each need the fewest games
         left, lefts, right, rights = right, rights, left, lefts
@@ -195,7 +195,7 @@ def cross(
     count = 0
     for a in range(max(lefts, 1)):
         if count + rights > sieve.chosen.size:
-            return NO_ROOM
+            return GAVE_UP
         if lefts and shared <= 1:
             kept = _choose_all(sets, task, left, a, right, hinge, witnesses, count)
         else:
@@ -207,5 +207,5 @@ def cross(
         count += kept
         sieve.tally[WORK] += 8 * sums.shape[0] * (kept + 2)
         if sieve.tally[WORK] > budget:
-            return OVER_BUDGET
+            return GAVE_UP
     return count

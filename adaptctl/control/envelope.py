@@ -12,6 +12,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats
 from adaptctl.control.problem import Problem, pruning_tolerance, weigh
+from adaptctl.control.tables import reserve
 from adaptctl.jit import inner
 
 CAPACITY = 2048  # points of a chain, unless the caller asks for more
@@ -33,10 +34,10 @@ def new_envelope_work(problem: Problem, capacity: int = CAPACITY) -> EnvelopeWor
     controls, states, outputs = problem.emission.shape
     if states != 2:
         return EnvelopeWork(np.zeros(1), np.zeros((1, 2)), np.zeros((6, 1, 4)))
-    most = 1
+    most = 1  # a bound on the chains, which keeps a short horizon's snapshots small
     for _ in range(min(problem.horizon, 64)):
         most = min(controls * (outputs * (most - 1) + 1), capacity)
-    chains = np.zeros((6, most if problem.horizon <= 64 else capacity, 4))
+    chains = reserve(6, most if problem.horizon <= 64 else capacity, 4)
     return EnvelopeWork(np.zeros(problem.source.size), np.zeros((controls, 2)), chains)
 
 

@@ -27,7 +27,7 @@ from adaptctl.control.simplex import (
     new_game,
     open_game,
 )
-from adaptctl.control.tables import WIDTH, new_table
+from adaptctl.control.tables import WIDTH, new_table, reserve
 from adaptctl.jit import inner
 from adaptctl.lanes import (
     any_below,
@@ -82,8 +82,8 @@ def new_sieve(states: int, capacity: int) -> Sieve:
         new_table(7, states + 1),
         np.zeros((2, states + 1), np.uint32),
         new_table(1, capacity),
-        np.empty(capacity, np.uint32),
-        np.empty(capacity // WIDTH + 1, np.uint32),
+        reserve(capacity, dtype=np.uint32),
+        reserve(capacity // WIDTH + 1, dtype=np.uint32),
         np.zeros(4, np.int64),
         new_game(states),
     )

@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from scipy.optimize import linprog
 
 from adaptctl.control import exact
 from adaptctl.control.envelope import new_envelope_work, plan_two_states
@@ -148,6 +149,24 @@ def test_pruning_loses_nothing_at_any_stage(kind):
             assert backup_error(planner, n, hard_beliefs(rng, planner.stage(n)[0], 100)) < 1e-9
 
 
+@pytest.mark.parametrize("kind", ["dense", "sparse", "degenerate"])
+def test_no_vector_is_clearly_useless(kind):
+    rng = np.random.default_rng(3)
+    for states in 2, 3, 4, 5:
+        vectors, _ = planned(*hard_case(rng, kind, states, 3, 2), 4, math.inf, stages=4).stage(4)
+        for k in range(1, min(len(vectors), 15)):
+            gains = np.delete(vectors, k, axis=0) - vectors[k]
+            widest_margin = linprog(
+                [-1] + [0] * states,
+                np.c_[np.ones(len(gains)), -gains],
+                np.zeros(len(gains)),
+                [[0] + [1] * states],
+                [1],
+                [(None, None)] + [(0, None)] * states,
+            )
+            assert -widest_margin.fun > -1e-9
+
+
 @pytest.mark.parametrize("gamma", [math.inf, 1e4, 3.0, -3.0])
 def test_stages_that_repeat_are_still_backups_and_take_no_work(gamma):
     rng = np.random.default_rng(5)
@@ -237,8 +256,7 @@ def many_vectors(states):
 
 
 @pytest.mark.parametrize(("states", "horizon"), [(2, 14), (3, 5)])
-def test_growing_the_buffers_changes_nothing_and_happens_once(states, horizon, monkeypatch):
-    monkeypatch.setattr(exact, "FIRST_SET", 1)
+def test_a_replan_allocates_nothing(states, horizon):
     planner = planned(*many_vectors(states), horizon, math.inf, stages=horizon)
     first, work = planner.stage(horizon)[0].copy(), planner.work
     assert len(first) > 200
@@ -268,7 +286,6 @@ def test_the_budget_decides_how_many_stages_finish(states):
 @pytest.mark.parametrize("limit", ["MAX_SET", "MAX_STORED"])
 @pytest.mark.parametrize("states", [2, 3])
 def test_memory_limits_stop_the_plan(states, limit, monkeypatch):
-    monkeypatch.setattr(exact, "FIRST_SET", 1)
     monkeypatch.setattr(exact, limit, 500)
     planner = ExactPlanner(new_problem(*many_vectors(states), 30, math.inf))
     finished = planner.plan(30)
