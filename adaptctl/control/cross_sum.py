@@ -26,9 +26,9 @@ from adaptctl.control.sieve import (
     keep,
     lowest,
     new_sieve,
-    sift,
     start_sifting,
 )
+from adaptctl.control.sifting import sift
 from adaptctl.control.tables import WIDTH, new_table
 from adaptctl.jit import INLINED, inner
 from adaptctl.lanes import count_from, filled, greater, if_less, largest, lesser, load, smallest

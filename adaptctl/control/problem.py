@@ -183,11 +183,11 @@ def _scale(costs: Costs, discounts: Floats, gamma: float) -> tuple[Scale, float]
     shift = steps * centre + float(discounts[-1]) * final_centre
     span = costs.span or final_span or 1.0
     gamma = math.inf if abs(gamma) / 1e100 > span else gamma  # before cost / gamma underflows
-    resolution = max(PRUNING * min(span, 1000 * _usual_span(costs)), ROUNDING * total_span)
+    resolution = max(PRUNING * min(span, 1000 * usual_span(costs)), ROUNDING * total_span)
     return Scale(gamma, exponent <= 2, centre, shift, span, total_span, resolution), final_centre
 
 
-def _usual_span(costs: Costs) -> float:
+def usual_span(costs: Costs) -> float:
     """The span without outliers, so that a prohibitive penalty does not blur the other costs."""
     gaps = np.diff(np.unique(costs.table))
     gaps = np.sort(gaps[gaps > ROUNDING * costs.span])
