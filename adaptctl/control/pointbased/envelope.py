@@ -14,7 +14,7 @@ from adaptctl.arrays import Floats, Ints
 from adaptctl.control.pointbased.steps import Images, Steps
 from adaptctl.jit import kernel
 
-ROUND_OFF = 1e-12
+ROUND_OFF = 1e-13
 
 
 class Nodes(NamedTuple):

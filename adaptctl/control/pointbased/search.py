@@ -25,6 +25,7 @@ MAX_TABLE_ENTRIES = 16_000_000
 MAX_NODE_ENTRIES = 20_000_000
 MAX_WIDTH = 4096
 MAX_DEPTH = 1000
+FADING = 0.02
 MAX_SWEPT = 256
 OTHER_BELIEFS = 50
 AIM = 0.8  # the share of the present gap that a proving trial sets out to reach
@@ -69,6 +70,7 @@ class Search:
         endless: bool = False,
     ) -> None:
         self._scale, self._endless = problem.scale, endless
+        self._discount = problem.discount
         self._carry = problem.discount if endless else 1.0
         self.layers = layers = len(informed)
         _, states, outputs = problem.emission.shape
@@ -80,6 +82,7 @@ class Search:
         self._bound = bind(bound, (self._floor.points, factors.images), 0, 0.0)
         self._random = np.random.default_rng(0)
         self._corner, self._swept = 0, 2
+        self._reach = 1  # the steps of a walk; costs further on hardly bear on the present gap
         if not endless:
             for layer in reversed(range(layers)):
                 self._improve(layer, np.full(states, 1 / states), prove=False)
@@ -113,16 +116,17 @@ class Search:
         return upper - float(self.lower_q(sigma).min())
 
     def _depth(self, fading: float) -> int:
-        """Of a trial: to the last layer, or to where the discount has shrunk costs by `fading`."""
-        if not self._endless:
-            return self.layers
-        return min(MAX_DEPTH, 1 + int(math.log(fading) / math.log(max(self._carry, 1e-9))))
+        """The steps in which the discount shrinks costs by `fading`, or else all that there are."""
+        most = MAX_DEPTH if self._endless else self.layers
+        if self._discount == 1:
+            return most
+        return max(1, min(most, 1 + int(math.log(fading) / math.log(max(self._discount, 1e-9)))))
 
     def _walk(self, sigma: Floats) -> list[tuple[int, Floats]]:
         """Layers and beliefs along the plan, with detours to hopeful and to random controls."""
         above, informed, path = self._above, self._floor.points.informed, [(0, sigma)]
         hopeful = self._random.choice([0.0, 0.1, 0.5, 0.9])
-        for kind, pick, draw in self._random.random((self._depth(0.02) - 1, 3)).tolist():
+        for kind, pick, draw in self._random.random((self._reach - 1, 3)).tolist():
             layer = path[-1][0]
             above.look(layer, layer, sigma)
             if kind < 0.05:
@@ -143,9 +147,9 @@ class Search:
     def _sweep(self, root: Floats, work: float) -> None:
         """Back up the same few beliefs at every stage, since most stages see much the same ones."""
         began, count = self._above.work, self._swept
-        seen = [sigma for _ in range(1 + count // self.layers) for _, sigma in self._walk(root)]
+        seen = [sigma for _ in range(1 + count // self._reach) for _, sigma in self._walk(root)]
         beliefs = np.unique(self._random.permutation(np.array(seen))[:count], axis=0)
-        for layer in reversed(range(self.layers)):
+        for layer in reversed(range(self._reach)):
             for sigma in beliefs:
                 self._improve(layer, sigma, prove=True)
         if self._above.work - began < work:
@@ -184,9 +188,9 @@ class Search:
 
     def _raise_corners(self, work: float) -> None:
         """Back up the bound from below at as many certain states as `work` allows, in turn."""
-        above, began = self._above, self._above.work
-        for layer in reversed(range(self.layers)):
-            stop = began + work * (1 - layer / self.layers)
+        above, began, layers = self._above, self._above.work, min(self.layers, self._reach)
+        for layer in reversed(range(layers)):
+            stop = began + work * (1 - layer / layers)
             states: list[int] = []
             bounds = []
             while len(states) < above.states and above.work < stop:
@@ -228,9 +232,11 @@ class Search:
         while above.work < budget and (gap := self.gap(root)) > tolerance:
             progress("Searching for a plan", above.work, budget)
             began, turn = above.work, had.argmin()
+            slight = gap / (self._scale.total_span or 1.0) / 4
+            self._reach = self._depth(FADING if self._endless else min(FADING, slight))
             # Narrow tables make early backups cheap, when most vectors are soon outdone.
-            reach = math.sqrt(began / self.layers / above.images.state.size) / 2
-            above.width = min(self._widest, 32 + int(reach))
+            each = began / min(self.layers, self._reach) / above.images.state.size
+            above.width = min(self._widest, 32 + int(math.sqrt(each) / 2))
             share, task = tasks[turn]
             task()
             had[turn] += (above.work - began) / share
