@@ -53,7 +53,7 @@ def _direction(here: _Visit, pairs: deque[tuple[Floats, Floats]]) -> Floats:
             used.append((move, change, share, curvature))
     if used:  # EM's step is too short by about the factor that the last step showed
         _, change, _, curvature = used[0]
-        direction *= min(max(curvature / (here.information @ change**2), 1.0), MOST_STRETCH)
+        direction *= min(max(float(curvature / (here.information @ change**2)), 1.0), MOST_STRETCH)
     for move, change, share, curvature in reversed(used):
         direction += (share - (here.information * change) @ direction / curvature) * move
     return direction

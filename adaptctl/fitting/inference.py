@@ -15,7 +15,7 @@ from adaptctl.errors import InputError
 from adaptctl.fitting.evidence import Evidence
 from adaptctl.fitting.log import UNKNOWN, Log
 from adaptctl.fitting.log_sweeps import log_backward, log_forward, viterbi
-from adaptctl.fitting.sweeps import LEAST_MOVE, sweeps
+from adaptctl.fitting.sweeps import CHECK, DROP, LEAST_MOVE, RAISE, sweeps
 from adaptctl.lanes import aligned_zeros, padded, width_for
 from adaptctl.model.model import Parameters
 
@@ -85,7 +85,8 @@ class Inference:
     def filtered(self, parameters: Parameters, initial: Floats) -> Floats:
         """(rows, N): the law of the state behind each output, given the rows up to it."""
         matrices = self._matrices(parameters, initial)
-        if math.isnan(self._forward(parameters, matrices, *self._filters)):
+        # A path that does not matter in the end may still have led for a while.
+        if math.isnan(self._forward(parameters, matrices, *self._filters, may_drop=False)):
             return np.exp(self._log_forward(parameters, matrices)[1][1:])
         laws = self._filters[0][1:, : self.size]
         return laws / laws.sum(axis=1, keepdims=True)
@@ -128,16 +129,30 @@ class Inference:
             return np.log(matrices[:, : self.size, : self.size], order="C")
 
     def _forward(
-        self, parameters: Parameters, matrices: Floats, x: Floats, scales: Floats, keep: int = -1
+        self,
+        parameters: Parameters,
+        matrices: Floats,
+        x: Floats,
+        scales: Floats,
+        keep: int = -1,
+        may_drop: bool = True,
     ) -> float:
         """NaN where rescaling is not enough."""
         if matrices[matrices > 0].min() < LEAST_MOVE:
             return math.nan
         b, symbols = self._likelihoods, self.evidence.symbols
         offset = self.evidence.write_likelihoods(parameters, b)
-        x[0, 0] = 1.0
-        value = offset + self._sweeps.forward(matrices, self._moves, b, symbols, x, scales, keep)
-        return value if math.isfinite(value) else math.nan
+
+        def sweep(faint: int) -> float:
+            x[0] = 0.0
+            x[0, 0] = 1.0
+            return self._sweeps.forward(matrices, self._moves, b, symbols, x, scales, keep, faint)
+
+        value = sweep(CHECK)
+        if math.isnan(value) and may_drop:
+            high, low = sweep(RAISE), sweep(DROP)
+            value = low if high - low < 1e-12 else math.nan
+        return offset + value if math.isfinite(offset + value) else math.nan
 
     def _log_forward(self, parameters: Parameters, matrices: Floats) -> tuple[float, Floats]:
         log_x, log_z = np.empty((len(self.log) + 1, self.size)), np.empty(len(self.log))

@@ -6,7 +6,11 @@ scaled to a maximum of 1. Rows of every array are padded to whole lanes.
 Nothing is lost to underflow unnoticed. Positive entries of A are at least LEAST_MOVE and those of b
 are raised to LEAST_LIKELIHOOD, so no product vanishes. While each positive prediction stays above
 LEAST_PREDICTION and each step keeps LEAST_MASS, the raising changes a prediction by under 1e-20 of
-itself. Otherwise `forward` answers NaN, and the caller turns to logarithms.
+itself. Otherwise `forward` answers NaN.
+
+Structural zeros often fail that test harmlessly. So `forward` can also raise every faint
+probability to FAINT, or drop it, which bounds the weight of each path from above or from below.
+Where the two likelihoods agree, the dropped paths do not matter. If not, logarithms are needed.
 """
 
 import math
@@ -22,6 +26,8 @@ LEAST_MOVE = 1e-60
 LEAST_LIKELIHOOD = 1e-150
 LEAST_PREDICTION = 1e-80
 LEAST_MASS = 1e-50
+FAINT = 1e-90
+CHECK, RAISE, DROP = range(3)  # what `forward` does about faint probabilities
 RESCALE_BELOW = 1e-20
 NARROW = 8  # rows up to this width pass from step to step in registers
 LOG_LEAST_LIKELIHOOD = math.log(LEAST_LIKELIHOOD)
@@ -38,7 +44,14 @@ class Sweeps(NamedTuple):
 def sweeps(width: int) -> Sweeps:
     @kernel
     def forward(
-        a: Floats, moves: Int32s, b: Floats, symbols: Int32s, x: Floats, scales: Floats, keep: int
+        a: Floats,
+        moves: Int32s,
+        b: Floats,
+        symbols: Int32s,
+        x: Floats,
+        scales: Floats,
+        keep: int,
+        faint: int,
     ) -> float:
         """The log-likelihood. x[t + 1] is proportional to the filter after row t, from x[0].
 
@@ -57,8 +70,12 @@ def sweeps(width: int) -> Sweeps:
                     p = times(x[old], a, (u, 0, j), width)
                     for i in range(width, n, width):
                         p += times(x[old, i:], a, (u, i, j), width)
-                endangered += where_above(p, LEAST_PREDICTION, 0.0, p)
                 joint = p * load(b, (y, j), width)
+                if faint == CHECK:
+                    endangered += where_above(p, LEAST_PREDICTION, 0.0, p)
+                else:
+                    bound = where_above(joint, 0.0, FAINT if faint == RAISE else 0.0, 0.0)
+                    joint = where_above(joint, FAINT, joint, bound)
                 store(x, (new, j), joint)
                 masses += joint
             mass, scale = total(masses), 1.0

@@ -41,6 +41,13 @@ def position(name: str, header: Sequence[str]) -> int:
     return found[0]
 
 
+def as_numpy(values: Any) -> np.ndarray:
+    """A copy of an Arrow array of numbers or flags. Arrow's own way waits to import pandas."""
+    if values.null_count:
+        return np.array(values.to_numpy(zero_copy_only=False))
+    return np.from_dlpack(values.cast("int8") if values.type == "bool" else values).copy()
+
+
 def number_in(text: str) -> float | None:
     text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-")
     return float(text) if _NUMBER.fullmatch(text) else None
@@ -95,13 +102,15 @@ class Column:
         import pyarrow.compute as pc
 
         values = self.values
-        if self.typed:
-            absent = pc.is_in(pc.ascii_lower(values), pa.array(sorted(MISSING)))
-            values = pc.if_else(absent, None, values)
-        elif not (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        if not (
+            self.typed or pa.types.is_integer(values.type) or pa.types.is_floating(values.type)
+        ):
             return None
         with suppress(pa.ArrowInvalid):
-            return np.array(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+            return as_numpy(values.cast(pa.float64(), safe=False))
+        with suppress(pa.ArrowInvalid):
+            values = pc.replace_substring_regex(values, f"(?i)^({'|'.join(MISSING)})$", "nan")
+            return as_numpy(values.cast(pa.float64()))
         return None
 
     def numbers(self, advice: str = "") -> Floats:
@@ -158,7 +167,7 @@ def _loose_spelling(label: str) -> str:
 def _distinct(values: Any) -> tuple[Any, list[Any]]:
     if not isinstance(values, np.ndarray):
         encoded = values.dictionary_encode(null_encoding="encode")
-        return encoded.indices.to_numpy().copy(), encoded.dictionary.to_pylist()
+        return as_numpy(encoded.indices), encoded.dictionary.to_pylist()
     if values.dtype.kind in "iu" and values.min() >= 0 and values.max() < 2**16:
         values = values.astype(np.intp, copy=False)
         seen = np.bincount(values) > 0  # far quicker than sorting

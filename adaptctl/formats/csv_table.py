@@ -2,14 +2,16 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from adaptctl.arrays import Bools
 from adaptctl.errors import InputError
-from adaptctl.formats.columns import Column, folded, matches, position
+from adaptctl.formats.columns import Column, as_numpy, folded, matches, position
 
 HEADER_WITHIN = 50  # rows; titles and export details may stand above it
 SEPARATORS = ",;\t|"
@@ -111,13 +113,25 @@ def csv_columns(path: Path, content: bytes, names: Sequence[str]) -> list[Column
                     f"around any cell that holds {separator!r}"
                 ) from None
         raise InputError(f"is not valid CSV: {error}") from None
-    cells = [pc.utf8_trim_whitespace(column) for column in table.columns]
     if b'"' in body and any(pc.any(pc.match_substring(c, "\n")).as_py() for c in table.columns):
         for _ in data_rows(strict=True):  # a quote left open swallows the rows below it
             pass
-    used = ~pc.starts_with(cells[0], "```").to_numpy()
+    cells = [pc.utf8_trim_whitespace(column).combine_chunks() for column in table.columns]
+    used = _steps(cells, header, data_rows)
+    return [
+        Column(name, cells[k] if used.all() else cells[k].filter(used), place, typed=True)
+        for name, k in zip(names, positions, strict=True)
+    ]
+
+
+def _steps(cells: list[Any], header: list[str], data_rows: Callable[[], Rows]) -> Bools:
+    """Which rows are steps. Empty ones are not, and totals or a second header are refused."""
+    import pyarrow.compute as pc
+
+    lengths = [as_numpy(pc.binary_length(column)) for column in cells]
+    used = as_numpy(pc.starts_with(cells[0], "```")) == 0
     if len(header) > 1:
-        used &= sum(pc.binary_length(column).to_numpy() for column in cells) > 0
+        used &= sum(lengths) > 0
     if not used.any():
         raise InputError("has column names but no rows")
     last = int(np.flatnonzero(used)[-1])
@@ -126,15 +140,12 @@ def csv_columns(path: Path, content: bytes, names: Sequence[str]) -> list[Column
         line = max(line for line, _ in data_rows())
         raise InputError(f"line {line}: looks like a row of totals, not a step. Delete it")
     repeated = used.copy()
-    for column, name in zip(cells, header, strict=True):
-        repeated &= pc.equal(column, name.strip()).to_numpy()
+    for column, length, name in zip(cells, lengths, map(str.strip, header), strict=True):
+        repeated &= (length == len(name.encode())) & (as_numpy(pc.starts_with(column, name)) > 0)
     if repeated.any() and len(header) > 1:
         line = next(islice(data_rows(), int(used[: repeated.argmax()].sum()), None))[0]
         raise InputError(
             f"line {line}: repeats the header. If logs were joined here, delete the line and add "
             "a column that names each row's sequence"
         )
-    return [
-        Column(name, cells[k].filter(used).combine_chunks(), place, typed=True)
-        for name, k in zip(names, positions, strict=True)
-    ]
+    return used

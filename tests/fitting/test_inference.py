@@ -146,6 +146,23 @@ def test_the_rescaled_and_logarithmic_sweeps_expect_the_same(monkeypatch):
         assert own == pytest.approx(other, rel=1e-9, abs=1e-9)
 
 
+@pytest.mark.parametrize("gap", [3.0, 10.0, 40.0])
+@pytest.mark.parametrize("wild", [False, True])
+def test_dropping_faint_paths_changes_nothing(monkeypatch, gap, wild):
+    ring = 0.9 * np.eye(7) + 0.1 * np.roll(np.eye(7), 1, axis=1)
+    model = Model(ring, Gaussian(gap * np.arange(7)))
+    outputs = draw_stream(model, 600, 0).outputs
+    outputs[300:340] = outputs[300:340][::-1] if wild else outputs[300:340]
+    found = adaptctl.infer(model, outputs)
+    quick = found.log_likelihood, found.filtered, found.smoothed
+    monkeypatch.setattr("adaptctl.fitting.inference.LEAST_MOVE", 2.0)
+    exact = adaptctl.infer(model, outputs)
+    for own, other in zip(
+        quick, (exact.log_likelihood, exact.filtered, exact.smoothed), strict=True
+    ):
+        np.testing.assert_allclose(own, other, rtol=1e-10, atol=1e-10)
+
+
 def test_a_missing_output_still_takes_a_step():
     assert np.exp(adaptctl.log_likelihood(NOISY, [0, None, 1])) == pytest.approx(0.1935)
     assert np.exp(adaptctl.log_likelihood(NOISY, [0, 1])) == pytest.approx(0.19)
