@@ -93,9 +93,14 @@ def fit(
         start = _own_start(named, states or len(named.states), shared_variance, shows_state)
         estimator["known"] = ["emission"] * shows_state
 
-    batch = {"initial": initial, "restarts": restarts, "max_iterations": max_iterations}
-    batch |= {"tolerance": tolerance, "variance_floor": variance_floor}  # type: ignore[dict-item]
-    batch = {key: value for key, value in batch.items() if value is not None}
+    options = {
+        "initial": None if initial == "free" else initial,
+        "restarts": restarts,
+        "max_iterations": max_iterations,
+        "tolerance": tolerance,
+        "variance_floor": variance_floor,
+    }
+    batch = {key: value for key, value in options.items() if value is not None}
     origin = Origin(
         name=Path(log).name if isinstance(log, str | PathLike) else None,
         columns={role: name for role, name in roles.items() if isinstance(name, str)},
@@ -107,8 +112,8 @@ def fit(
         standard_errors=standard_errors,
     )
     if method is not None:
-        for key in batch.keys() - {"initial"} | ({"initial"} if initial != "free" else set()):
-            raise InputError(f"{key}: applies to the batch fit, not to an online method")
+        if batch:
+            raise InputError(f"{', '.join(batch)}: applies to the batch fit, not to an online one")
         chosen = EstimatorSettings.read(estimator | {"method": method}, "estimator")
         return Fit(replay_log(start, named.log, chosen, progress), named, origin, progress)
 
