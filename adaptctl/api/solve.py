@@ -13,7 +13,7 @@ from adaptctl.api.solution import Belief, Solution, read_belief
 from adaptctl.arrays import Floats
 from adaptctl.control.finite import solve_finite
 from adaptctl.control.following import first_least
-from adaptctl.control.problem import new_problem
+from adaptctl.control.problem import new_problem, usual_span
 from adaptctl.control.settings import ControllerSettings
 from adaptctl.control.solved import Solved
 from adaptctl.errors import InputError, within
@@ -27,6 +27,7 @@ from adaptctl.scenario.scenario import Scenario
 from adaptctl.settings import Finite, Settings
 
 TOLERANCE = 1e-5  # of the cost span
+OUTLYING = 100  # a prohibitive penalty widens that span to no more than this many usual ones
 
 
 class _SearchSettings(Settings):
@@ -61,7 +62,7 @@ def solve(
             raise InputError("cost.step: is missing; there is nothing to solve without costs")
         model = discretised(scenario.model, scenario.thresholds)
         start = read_belief(belief, model.states, model.initial)
-        span = costs.span or float(np.ptp(costs.final)) or 1.0
+        span = min(costs.span, OUTLYING * usual_span(costs)) or float(np.ptp(costs.final)) or 1.0
         tolerance = search.tolerance or TOLERANCE * span
         began, planning = time.perf_counter(), scenario.controller
         if endless:
@@ -102,7 +103,7 @@ def _check_endless(planning: ControllerSettings) -> None:
 def _record(
     scenario: Scenario, model: Model, costs: Costs, solved: Solved, belief: Floats, tolerance: float
 ) -> Record:
-    planning, sign, exact = scenario.controller, -1 if costs.rewards else 1, solved.search is None
+    planning, sign, exact = scenario.controller, -1 if costs.rewards else 1, solved.exact
     q = solved.q(belief[None])
     least_q = q if exact else solved.lower_q(belief[None])
     gap = float(q.min() - least_q.min())

@@ -1,19 +1,21 @@
 """The endless horizon, for discounted costs and a risk-neutral controller."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.control.pointbased.search import Search
-from adaptctl.control.problem import new_problem
+from adaptctl.control.exact import ExactPlanner
+from adaptctl.control.problem import MAX_HORIZON, MAX_SUPPORT, Problem, new_problem
 from adaptctl.control.solved import Solved
 from adaptctl.errors import InputError
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress, silent
 
-WORK = 3e9  # at effort 1
+WORK, EXACT_WORK = 3e9, 2e9  # of the search and of the exact DP, at effort 1
+FEW_STATES = 6  # up to here the exact DP may close a gap that the search left
 MAX_DISCOUNT = 1 - 1e-6
 
 
@@ -40,7 +42,39 @@ def solve_endless(
         shift=problem.scale.centre / (1 - discount), total_span=costs.span / (1 - discount)
     )
     problem = problem._replace(scale=scale)
+    states, budget = len(model.states), effort * EXACT_WORK
+    truncated = _truncated(problem, model, costs, tolerance, budget) if states <= 2 else None
+    if truncated and truncated.slack <= tolerance:
+        return truncated
+
+    from adaptctl.control.pointbased.search import Search
+
     search = Search.endless(problem, tolerance)
     search.run(np.array(belief), tolerance, effort * WORK, progress)
     stages = search.stages()
-    return Solved(problem, stages, search, stages[0], endless=True)
+    searched = Solved(problem, stages, search, stages[0], endless=True)
+    gap = np.ptp(searched.bounds(belief))
+    if 2 < states <= FEW_STATES and gap > tolerance:
+        truncated = _truncated(problem, model, costs, tolerance, budget)
+    return truncated if truncated and truncated.slack < gap else searched
+
+
+def _truncated(
+    problem: Problem, model: Model, costs: Costs, tolerance: float, budget: float
+) -> Solved | None:
+    """The exact DP over so long a horizon that all later costs fit in the tolerance, if it can."""
+    discount, whole = costs.discount, problem.scale.total_span
+    share = min(1.0, tolerance / 2 / (whole or 1.0))
+    horizon = 1 + math.ceil(math.log(max(share, 1e-99)) / math.log(max(discount, 1e-99)))
+    if horizon > MAX_HORIZON or horizon * problem.cost.size > MAX_SUPPORT:
+        return None
+    long = new_problem(model, replace(costs, final=0 * costs.final), horizon, math.inf)
+    pruned = horizon * (2 * len(model.outputs) + 1) * long.scale.resolution
+    tail = discount**horizon * whole
+    exact = ExactPlanner(long, int(budget))
+    if exact.plan(horizon) < horizon:
+        return None
+    # With the worst costs after the horizon, a step of lookahead can only lower these vectors.
+    vectors, controls = exact.stage(horizon)
+    stage = vectors + (tail / 2 + pruned), controls.copy()
+    return Solved(problem, [stage], None, stage, endless=True, slack=tail + 2 * pruned)

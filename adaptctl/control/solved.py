@@ -22,9 +22,14 @@ class Solved:
 
     problem: Problem
     later: list[Stage]  # the plan for steps 1 to K, where step K has the final cost alone
-    search: "Search | None" = None  # None where the plan is exact
+    search: "Search | None" = None  # None where the exact DP made the plan
     first: Stage | None = None  # the plan for step 0, where it was made along the way
     endless: bool = False  # then `later` has one stage, which serves every step
+    slack: float = 0.0  # without a search: how far the vectors may lie above the best ones
+
+    @property
+    def exact(self) -> bool:
+        return self.search is None and not self.endless
 
     @cached_property
     def _ahead(self) -> Lookahead:
@@ -39,7 +44,7 @@ class Solved:
         """(beliefs, P): what each first control costs at least, whatever follows it."""
         q = self.q(beliefs)
         if self.search is None:
-            return q
+            return q - self.slack
         lower = np.array([self.search.lower_q(belief) for belief in np.array(beliefs, order="C")])
         return np.minimum(q, lower + self.problem.scale.shift)  # they cross only by round-off
 

@@ -73,7 +73,9 @@ def test_an_infinite_horizon_meets_its_tolerance(cli, doors):
     assert (summary["exact"], summary["converged"], summary["horizon"]) == (False, True, "inf")
 
 
-def test_an_infinite_plan_earns_its_value_and_serves_other_beliefs(doors):
+@pytest.mark.parametrize("exact_work", [0, 1e9])
+def test_an_infinite_plan_earns_its_value_and_serves_other_beliefs(doors, monkeypatch, exact_work):
+    monkeypatch.setattr("adaptctl.control.endless.EXACT_WORK", exact_work)
     solution = adaptctl.solve(doors, horizon=np.inf)
     totals = solution.simulate(600)
     assert abs(totals.mean() - solution.value()) < 4 * totals.std() / np.sqrt(600)
@@ -81,6 +83,17 @@ def test_an_infinite_plan_earns_its_value_and_serves_other_beliefs(doors):
     for p in (0.0, 0.07, 0.3):
         low, high = solution.bounds([p, 1 - p])
         assert high + 1e-6 > long.value([p, 1 - p]) == pytest.approx(low, abs=0.01)
+
+
+def test_a_prohibitive_penalty_does_not_widen_the_tolerance():
+    def solved(transition, step):
+        scenario = Scenario(Model(transition, MACHINE.emission[0]), Costs.of(step, discount=0.9))
+        return adaptctl.solve(scenario, horizon="inf", effort=0.1)
+
+    plain = solved(MACHINE.transition, [[0, 2], [3, 3]])
+    barred = solved([*MACHINE.transition, np.eye(2)], [[0, 2], [3, 3], [1e7, 1e7]])
+    assert plain.summary["converged"]
+    assert barred.value() == pytest.approx(plain.value(), abs=0.01)
 
 
 def test_a_search_cut_short_says_so(doors):

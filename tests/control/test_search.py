@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from adaptctl.control import endless
 from adaptctl.control.endless import solve_endless
 from adaptctl.control.exact import ExactPlanner
 from adaptctl.control.finite import solve_finite
@@ -41,8 +42,10 @@ def test_the_search_goes_on_from_the_exact_stages():
     assert solved.bounds(model.initial) == pytest.approx([truth, truth], abs=2e-8)
 
 
+@pytest.mark.parametrize("truncate", [False, True])
 @pytest.mark.parametrize("seed", range(6))
-def test_endless_bounds_enclose_the_value_of_a_long_exact_horizon(seed):
+def test_endless_bounds_enclose_the_value_of_a_long_exact_horizon(seed, truncate, monkeypatch):
+    monkeypatch.setattr(endless, "EXACT_WORK", 1e9 * truncate)
     rng = np.random.default_rng(seed)
     model = random_model(rng, 2, 3, 3, zeros=0.2)
     costs = Costs.of(rng.uniform(-1, 2, (3, 2, 2, 3)), discount=[0.0, 0.5, 0.8][seed % 3])
@@ -54,6 +57,7 @@ def test_endless_bounds_enclose_the_value_of_a_long_exact_horizon(seed):
         assert (solved.q(beliefs) > truth - 1e-8).all()
     lower, upper = solved.bounds(model.initial)
     assert upper - lower <= 1e-4
+    assert (solved.search is None, solved.exact) == (truncate, False)
 
 
 def test_a_plan_keeps_the_vectors_that_its_value_rests_on(monkeypatch):
