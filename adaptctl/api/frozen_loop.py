@@ -124,8 +124,12 @@ class FrozenLoop(Naming):
             exponent = window_exponent(self._support, self.window) if verdict.primitive else None
             found |= {"primitive": verdict.primitive, "ergodic": verdict.ergodic}
             found |= {"exponent": exponent, "obstacles": verdict.obstacles}
-            if run is None or sorted(figures["periods"]) != sorted(verdict.periods):
-                found |= {"periods": verdict.periods, "underflow": run is not None}
+            differ = run is None or sorted(figures["periods"]) != sorted(verdict.periods)
+            found["underflow"] = run is not None and (
+                differ or least["policy"] == 0 or figures["primitive"] != verdict.primitive
+            )
+            if differ:
+                found["periods"] = verdict.periods
         elif run is not None and not run.classes.primitive:
             found["obstacles"] = self._unexplored(run)
         return found

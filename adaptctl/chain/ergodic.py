@@ -81,24 +81,35 @@ class ClosedClass:
 
     def _iterate(self, law: Floats, steps: float) -> _Law:
         """The distance to the true law is at most half the residual times any hitting time."""
-        chain = self.chain
-        settle(chain.forward, law, None, steps, deflate=_remove_mass(law), period=self.period)
+        residual = self._iterate_law(law, steps, 2e-12)
+        hitting_time = self._hitting_time(int(law.argmax()), float(law.max()), steps)
+        if EXACT / 4 < residual * hitting_time < math.inf and residual < 1e-9:
+            residual = self._iterate_law(law, steps, 8 * EPS)
+        return _Law(law, min(1.0, residual * hitting_time), hitting_time)
+
+    def _iterate_law(self, law: Floats, steps: float, precision: float) -> float:
+        """Improve `law` in place, and return its total-variation distance from `law @ T`."""
+        step, deflate = self.chain.forward, _remove_mass(law)
+        settle(step, law, None, steps, deflate=deflate, period=self.period, precision=precision)
         np.maximum(law, 0.0, out=law)
         law /= law.sum()
-        residual = chain.forward(law.copy())
+        residual = step(law.copy())
         residual -= law
-        distance = float(np.abs(residual, out=residual).sum()) / 2 + EPS
-        # If T h - h >= drift > 0 outside one state, that state is reached within ptp(h) / drift.
-        likeliest, visit = int(law.argmax()), residual
-        visit[:] = 0.0
-        visit[likeliest] = 1.0
-        values, enough, hitting_time = np.zeros(chain.size), law[likeliest] / 2, math.inf
-        while enough > law[likeliest] * 1e-13 and hitting_time == math.inf:
-            self._iterate_poisson(visit, values, steps / 2, enough)
+        return float(np.abs(residual, out=residual).sum()) / 2 + EPS
+
+    def _hitting_time(self, state: int, probability: float, steps: float) -> float:
+        """If T h - h >= drift > 0 outside a state, it is reached within ptp(h) / drift on average.
+
+        A rough solution of the Poisson equation for the visits to that state is such an h.
+        """
+        visit, values = np.zeros(self.chain.size), np.zeros(self.chain.size)
+        visit[state] = 1.0
+        for roughness in (4.0, 0.1, 1e-8):
+            self._iterate_poisson(visit, values, steps / 3, roughness * probability)
             drift = self._gains(visit, values).min() - EPS * np.ptp(values)
-            hitting_time = float(np.ptp(values) / drift) if drift > 0 else math.inf
-            enough *= 1e-7
-        return _Law(law, min(1.0, distance * hitting_time), hitting_time)
+            if drift > probability / 10:
+                break
+        return float(np.ptp(values) / drift) if drift > 0 else math.inf
 
     def _iterate_poisson(self, costs: Floats, values: Floats, steps: float, enough: float) -> None:
         step, period = self.chain.backward, self.period

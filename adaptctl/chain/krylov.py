@@ -35,11 +35,13 @@ def _extend(basis: Floats, hessenberg: Floats, k: int, apply: Step) -> None:
     new, old = basis[k + 1], basis[: k + 1]
     new[:] = basis[k]
     apply(new)
-    for _ in range(2):  # once is not enough where most of the vector cancels
+    for _ in range(2):
         overlap = old @ new
         new -= overlap @ old
         hessenberg[: k + 1, k] += overlap
-    hessenberg[k + 1, k] = length = math.sqrt(new @ new)
+        hessenberg[k + 1, k] = length = math.sqrt(new @ new)
+        if length > math.sqrt(overlap @ overlap) / 30:  # or else most of it cancelled: go again
+            break
     if length > 0:
         new /= length
 
@@ -65,11 +67,12 @@ def settle(
     deflate: Step | None = None,
     period: int = 1,
     enough: float = 0.0,
+    precision: float = 8 * EPS,
 ) -> Floats:
     """Overwrite x with the solution of x = step(x) + offset, in about `steps` steps at most.
 
-    `deflate` removes from a change its part along the eigenvalue 1. The work ends at round-off, or
-    once no entry moves by `enough`. The caller judges the result by its residual.
+    `deflate` removes from a change its part along the eigenvalue 1. The work ends once x moves by
+    less than `precision` of its length, or no entry by `enough`. The caller judges the result.
     """
     powers = [power for power in POWERS if period % power]
     last, sweeps = math.inf, 0
@@ -83,12 +86,12 @@ def settle(
             np.add(before, change, out=x)
         steps, sweeps = steps - powers[0], sweeps + 1
         moved, scale = math.sqrt(change @ change), math.sqrt(x @ x)
-        if not moved > 8 * EPS * scale or (moved < 1e-13 * scale and moved > last / 2):
+        if not moved > precision * scale or (moved < 1e-13 * scale and moved > last / 2):
             break
         if enough and max(change.max(), -change.min()) < enough:
             break
         if sweeps > 2 and moved > last / 8 and steps > 0:
-            goal = max(EPS * scale / moved, enough / moved / 4, 1e-10)
+            goal = max(precision * scale / moved / 2, enough / moved / 4, 1e-10)
             used, gain = _gmres(_power(step, powers[0], deflate), change, goal, steps / powers[0])
             np.add(before, change, out=x)
             steps -= used * powers[0]

@@ -52,10 +52,12 @@ def _ergodicity(summary: Summary) -> list[str]:
             "depends on which one it falls into"
         )
     sentences = [f"{subject} {verdict}.", *summary.get("obstacles", [])]
+    if len(periods) > 1 and summary.get("reachable_classes") == 1:
+        sentences.insert(1, "From its own start, only one of them can be reached.")
     if summary.get("underflow"):
         sentences.append(
             "Some probabilities are too small for floating point, so in a run they are 0. The "
-            "figures describe that chain, whose closed classes or periods differ."
+            "figures describe that chain, whose classes and transient states may differ."
         )
     return sentences + [f"No figures were computed. {skipped}"] * bool(skipped)
 
@@ -153,8 +155,11 @@ def _long_run(summary: Summary) -> list[Section]:
         ]
         laws = main["marginals"] or {"likeliest states": main["likeliest"]}
         sentences = [f"{part.capitalize()}: {_shares(law)}." for part, law in laws.items()]
-    if summary["has_costs"]:
-        bars = [f"±{_half_width(summary, n)} for {n:,}" for n in (1000, 100_000, 10_000_000)]
+    settling = _settling_steps(summary)
+    if summary["has_costs"] and settling < math.inf:
+        shortest = 10 ** math.ceil(math.log10(max(1000, 10 * settling)))
+        lengths = [shortest * 100**k for k in range(3)]
+        bars = [f"±{_half_width(summary, n)} for {number(float(n))}" for n in lengths]
         sentences.append(f"95% error bars of a settled run's mean cost: {', '.join(bars)} steps.")
     return [Section("Long run", sentences, ["figure", "value", "error"], rows)] * bool(rows)
 
@@ -219,6 +224,8 @@ def _classes(summary: Summary) -> list[Section]:
 def _sensitivities(summary: Summary) -> list[Section]:
     if not summary["classes"] or not (listed := summary["classes"][0]["sensitivities"]):
         return []
+    if not any(row.get("cost") or row["law"] != 0 for row in listed):
+        return []
     keys = ["value", *["cost"] * summary["has_costs"], "law"]
     sentence = (
         "The change for each unit of a parameter, the largest first; the rest of its row gives way "
@@ -255,7 +262,7 @@ def _filter(found: Summary) -> Section:
             "(Proposition 8).",
         ]
     else:
-        sentences.append("Forgetting was not measured: the chain or the model is too large.")
+        sentences.append("Forgetting was not measured: the joint chain or the model is too large.")
     if (frequencies := found.get("frequencies")) and frequencies["gain"] == "decreasing":
         sentences.append("Z and Gamma contract by 1 - 1/(n + 10) at the n-th use of each part.")
     elif frequencies:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure
+from adaptctl.reports.style import COLOURS, MARKERS, Plot, log_axis, new_figure
 
 MOST_BARS = 12
 Summary = dict[str, Any]
@@ -39,10 +39,17 @@ def _of_class(table: Table, number: int) -> Table:
     return {key: column[table["closed_class"] == number] for key, column in table.items()}
 
 
-def _bars(axes: Any, names: Any, values: Any, label: str, longest: int = 44) -> None:
-    names = [
-        name if len(name) <= longest else f"{name[:12]}…{name[13 - longest :]}" for name in names
-    ]
+def _shortened(name: str, longest: int) -> str:
+    """Without its middle, which in a joint state's name holds the oldest pairs."""
+    if len(name) <= longest:
+        return name
+    head = name.split(" ")[0][: longest // 2]
+    tail = name[len(head) + 3 - longest :]
+    return f"{head} … {tail.split(' ', 1)[-1]}"
+
+
+def _bars(axes: Any, names: Any, values: Any, label: str, longest: int = 48) -> None:
+    names = [_shortened(name, longest) for name in names]
     axes.barh(range(len(names)), values, color=COLOURS[0])
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(max(len(names), 3) - 0.5, -0.5)
@@ -152,12 +159,11 @@ def _forgetting(forgetting: Table, continuity: Table) -> Plot:
 
 
 def _beliefs(table: Table, means: dict[str, float]) -> Plot:
-    figure, axes = new_figure(height=2.6)
     states = sorted(means, key=lambda state: -means[state])[: 1 if len(means) == 2 else 3]
-    for state, colour, hatch in zip(states, COLOURS, HATCHES[1:], strict=False):
+    figure, panels = new_figure(1, len(states), height=2.4, sharey=True, squeeze=False)
+    for axes, state in zip(panels[0], states, strict=True):
         shares = table["share"][table["state"] == state]
-        edges = np.linspace(0, 1, len(shares) + 1)
-        axes.stairs(shares, edges, color=colour, hatch=hatch, label=f"'{state}'")
-    axes.set(xlabel="the filter's probability of the state", ylabel="share of steps")
-    axes.legend()
+        axes.stairs(shares, np.linspace(0, 1, len(shares) + 1), color=COLOURS[0], fill=True)
+        axes.set_xlabel(f"belief in '{_shortened(state, 20)}'")
+    panels[0, 0].set_ylabel("share of steps")
     return Plot(figure, "The filter's invariant law, by simulation, for the likeliest states.")

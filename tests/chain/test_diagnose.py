@@ -127,6 +127,7 @@ def test_a_positive_temperature_is_primitive_even_where_probabilities_underflow(
     found = diagnose("machine-repair", {"controller.temperature": 1e-6}).summary
     greedy = diagnose("machine-repair", {"controller.temperature": 0}).summary
     assert (found["primitive"], found["exponent"], greedy["primitive"]) == (True, 3, False)
+    assert found["underflow"] and not greedy["underflow"]
     assert found["average_cost"] == approx(greedy["average_cost"], abs=1e-12)
 
 

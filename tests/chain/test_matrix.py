@@ -1,3 +1,4 @@
+import mpmath
 import networkx as nx
 import numpy as np
 import pytest
@@ -140,3 +141,23 @@ def test_classes_match_networkx_on_random_graphs():
 def test_bad_input_is_named(arguments, words):
     with pytest.raises(InputError, match=words):
         analyse_chain(**arguments)
+
+
+def test_variances_of_nearly_decomposable_chains_match_long_arithmetic():
+    rng, size = np.random.default_rng(6), 6
+    for _ in range(15):
+        strong = np.eye(size)[rng.integers(size, size=(2, size))].sum(axis=0)
+        matrix = strong + 10.0 ** -rng.uniform(8, 60, (size, size))
+        matrix, costs = matrix / matrix.sum(axis=1, keepdims=True), rng.random(size)
+        with mpmath.workdps(300):
+            loss, ones = -mpmath.matrix(matrix.tolist()), mpmath.ones(size, 1)
+            for i in range(size):
+                loss[i, i] -= sum(loss[i, :])
+            law = mpmath.lu_solve((loss + ones * ones.T).T, ones)
+            excess = mpmath.matrix(costs.tolist())
+            excess -= (law.T * excess)[0] * ones
+            values = mpmath.lu_solve(loss + ones * law.T, excess)
+            variance = sum(law[i] * excess[i] * (2 * values[i] - excess[i]) for i in range(size))
+        found = analyse_chain(matrix, costs)
+        assert found.invariant_law() == approx([float(p) for p in law], rel=1e-12, abs=0)
+        assert found.summary["asymptotic_variance"] == approx(float(variance), rel=1e-9)
