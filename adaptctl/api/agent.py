@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from adaptctl.control.controller import Controller
 from adaptctl.errors import InputError, located
 from adaptctl.estimation.contract import HIDDEN
 from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
@@ -66,6 +67,8 @@ class Agent:
         else:
             raise InputError("an output follows a control: call act() first, or pass control=")
         value = checked_output(_by_name(output, model.outputs, "output"), model)
+        if isinstance(self._controller, Controller) and not self._controller.plans:
+            self._controller.replan()  # a running information state moves under a plan's model
         if self._estimator.update(applied, value, HIDDEN, HIDDEN):
             self._controller.receive(self._estimator.estimate)
         self._controller.observe(applied, value)

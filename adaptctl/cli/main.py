@@ -1,5 +1,6 @@
 """The `adaptctl` command. Each subcommand is the function `command` of a module of this package."""
 
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -44,6 +45,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # users' names, whatever the locale
     try:
         app(arguments, prog_name="adaptctl")
     except InputError as error:

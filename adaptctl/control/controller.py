@@ -10,13 +10,14 @@ from adaptctl.arrays import Bools, Floats
 from adaptctl.control import steps
 from adaptctl.control.cooling import new_schedule
 from adaptctl.control.envelope import new_envelope_work
-from adaptctl.control.information import FULL, Information, new_information
+from adaptctl.control.information import FULL, new_information
 from adaptctl.control.lookahead import Lookahead, new_image
 from adaptctl.control.planner import Planner
 from adaptctl.control.problem import Problem, new_problem
 from adaptctl.control.rules import Automaton
 from adaptctl.control.settings import ControllerSettings
 from adaptctl.control.steps import ControllerState
+from adaptctl.control.windows import policy_of_length
 from adaptctl.errors import InputError, within
 from adaptctl.jit import bind, kernel
 from adaptctl.model.cells import discretised, midway_thresholds
@@ -32,17 +33,6 @@ MAX_RUNNING_EXPONENT = 660.0
 
 _receive, _replan = kernel(steps.receive), kernel(steps.replan)
 _observe, _decide = kernel(steps.observe), kernel(steps.decide)
-
-
-@kernel
-def _write_policies(state: ControllerState, information: Information, table: Floats) -> None:
-    cells = state.problem.emission.shape[2]
-    for code in range(table.shape[0]):
-        rest = code
-        for t in range(state.window - 1, -1, -1):
-            rest, pair = divmod(rest, table.shape[1] * cells)
-            information.pairs[t, 0], information.pairs[t, 1] = divmod(pair, cells)
-        steps.write_policy(state, information, state.window, table[code])
 
 
 class Controller:
@@ -151,10 +141,7 @@ class Controller:
                 f"controller.window: the policy of window {self.settings.window} has too many rows "
                 f"to list (the limit is {MAX_POLICY_TABLE:,} entries); shorten the window"
             )
-        table = np.empty((state.windows, state.q.size))
-        own = state.information
-        _write_policies(state, new_information(own.initial, state.window, own.keeps_mass), table)
-        return table
+        return policy_of_length(state, state.window)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         planned = "_planner" in self.__dict__

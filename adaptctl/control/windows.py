@@ -22,8 +22,8 @@ def _write_rows(
     support: Bools,
 ) -> None:
     cells = state.problem.emission.shape[2]
-    for row in range(codes.size):
-        rest = codes[row]
+    for row in range(policy.shape[0]):
+        rest = codes[row] if codes.size else row
         for t in range(state.window - 1, state.window - 1 - length, -1):
             rest, pair = divmod(rest, policy.shape[1] * cells)
             information.pairs[t, 0], information.pairs[t, 1] = divmod(pair, cells)
@@ -34,9 +34,20 @@ def _write_rows(
 
 def decisions(state: ControllerState, codes: Ints, length: int) -> tuple[Floats, Bools]:
     """After the histories of this length: the law of the control, and the possible states."""
+    return _decide(state, codes, length, len(codes), state.information.sigma.size)
+
+
+def policy_of_length(state: ControllerState, length: int) -> Floats:
+    """The law of the control after every history of this length, in the order of their codes."""
+    histories = (state.q.size * state.problem.emission.shape[2]) ** length
+    return _decide(state, np.zeros(0, np.int64), length, histories, 0)[0]
+
+
+def _decide(
+    state: ControllerState, codes: Ints, length: int, rows: int, states: int
+) -> tuple[Floats, Bools]:
     own = state.information
-    policy = np.empty((len(codes), state.q.size))
-    support = np.empty((len(codes), own.sigma.size), bool)
+    policy, support = np.empty((rows, state.q.size)), np.empty((rows, states), bool)
     information = new_information(own.initial, state.window, own.keeps_mass)
     _write_rows(state, information, codes, length, policy, support)
     return policy, support

@@ -125,6 +125,13 @@ def test_an_agent_refuses_what_it_cannot_use_and_loses_nothing(tmp_path):
     assert agent.steps == 0 and (tmp_path / "notes.txt").read_text() == "mine"
 
 
+def test_an_agent_can_be_told_the_past_before_it_first_acts():
+    settings = {"controller.window": "full", "controller.temperature": 0}
+    agent = Agent("machine-repair", settings | {"controller.method": "informed"})
+    agent.observe("fine", control="repair")
+    assert agent.act() == "run"
+
+
 def test_where_names_are_numbers_a_number_is_a_name():
     recorder = Recorder()
     Agent("machine-repair", {"model.outputs": [1, 2, 3]}, estimator=recorder).observe(1, "repair")
