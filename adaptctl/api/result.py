@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """A record, with the methods that users call. Subclasses add what needs live objects."""
+    """What a command found. Printing it, or showing it in a notebook, gives the findings."""
 
     def __init__(self, record: Record, stored_in: Path | None = None) -> None:
         self._record, self._stored_in = record, stored_in

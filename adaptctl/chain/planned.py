@@ -1,6 +1,5 @@
 """A planning controller, frozen as it stands, as a finite-memory controller."""
 
-
 from adaptctl.chain.memory import FiniteMemoryController
 from adaptctl.control.controller import Controller
 from adaptctl.control.windows import policy_of_length

@@ -23,6 +23,7 @@ from adaptctl.scenario.source import Source
 from adaptctl.scenario.writing import scenario_files
 from adaptctl.settings import Settings
 
+_METHOD_KEYS = (("fixed", "control"), ("rule", "rule"))
 _NOT_OF_THE_MODEL = {"file", "initial_is", "missing", "uncertainty"}
 
 
@@ -59,6 +60,7 @@ class Scenario(Design):
         """From a scenario file's tables, with dotted keys that override them."""
         scenario = cls.__new__(cls)
         if settings:
+            settings = _implied_method(settings) | dict(settings)
             document = overridden(document, settings, lambda draft: _implied(draft, source))
         scenario._read(document, source)
         return scenario
@@ -114,7 +116,7 @@ class Scenario(Design):
 
     def _read_controller(self, table: schema.ControllerTable) -> None:
         values = _stated(table, ControllerSettings)
-        for method, key in (("fixed", "control"), ("rule", "rule")):
+        for method, key in _METHOD_KEYS:
             if key in values:
                 values.setdefault("method", method)
             elif values.get("method") == method:
@@ -160,6 +162,12 @@ def _stated(table: Settings, keys_of: type[Settings] | None = None) -> Table:
     keys = (keys_of or type(table)).model_fields
     stated = {key: getattr(table, key) for key in keys if key in table.model_fields_set}
     return {key: value for key, value in stated.items() if value is not None}
+
+
+def _implied_method(settings: Mapping[str, Any]) -> Table:
+    """Naming a control or a rule means using it, whatever method the file had."""
+    named = [method for method, key in _METHOD_KEYS if settings.get(f"controller.{key}")]
+    return {"controller.method": named[0]} if named else {}
 
 
 def _guess_table(guess: Model, model: Model) -> Table:

@@ -128,6 +128,13 @@ def test_costs_of_another_model_are_refused():
         Scenario(MACHINE, Costs.of(np.ones((2, 3))))
 
 
+def test_naming_a_rule_uses_it_though_the_file_states_another_method():
+    resolved = loads(load("template").to_toml())
+    assert resolved.with_settings({"controller.rule": "every-10"}).controller.method == "rule"
+    both = {"controller.control": "run", "controller.method": "random"}
+    assert resolved.with_settings(both).controller.method == "random"
+
+
 def test_assignments_are_toml_or_bare_words():
     given = ["a.b=inf", "a.c = full", 'v."x=y"=[1, 2]', "k=[emission, levels]"]
     assert parse_assignments(given) == {
