@@ -90,7 +90,8 @@ def _compare(given: Scenario, progress: Progress) -> Comparison:
     figures: dict[str, Figures] = {}
     for name, policy in policies.items():
         progress("Evaluating policies", len(figures), len(policies))
-        figures[name] = policy.figures(steps)
+        repeated = name == GREEDY and policy is policies[CONTROLLER]
+        figures[name] = figures[CONTROLLER] if repeated else policy.figures(steps)
     savings = Savings(scenario, policies, figures, steps, progress)
 
     progress("Bounding the best possible", 0, None)
@@ -107,7 +108,10 @@ def _compare(given: Scenario, progress: Progress) -> Comparison:
     episodes, totals = episodes_part(scenario, policies, progress)
     rows = [savings.row(name, baseline) for name in policies]
     simulated = policies[CONTROLLER].departures()
-    found = [*search.get("average_cost", ()), *(row["average_cost"] for row in rows)]
+    handed_over = _export_part(exported) if exported else None
+    attained = [found.average_cost for found in exact]
+    attained += [handed_over["average_cost"]] if handed_over else []
+    attained += list(search["average_cost"][search["method"] == "exact"]) if search else []
     summary = {
         "title": scenario.title,
         "controller": design_of(scenario),
@@ -126,9 +130,9 @@ def _compare(given: Scenario, progress: Progress) -> Comparison:
         "lower_bound": floor.value,
         "rate_lower_bound": rate_floor.value,
         "bound_resolution": floor.resolution,
-        "best_found": min(found),
+        "best_found": min(attained, default=None),
         "losses": losses,
-        "export": exported and _export_part(exported),
+        "export": handed_over,
         "episodes": episodes,
     }
     tables = {"policies": _policies_table(rows), "search": search, "episodes": totals}

@@ -1,14 +1,16 @@
 """Episodes from the start belief, as part of a comparison."""
 
 import math
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptctl.api.compare_savings import CONTROLLER, GREEDY
 from adaptctl.arrays import Floats
+from adaptctl.control.controller import MAX_RUNNING_EXPONENT
 from adaptctl.control.solved import Solved
-from adaptctl.decision.episodes import Criterion, episode_steps, stretches, total_costs
+from adaptctl.decision.episodes import Criterion, Plan, episode_steps, stretches, total_costs
 from adaptctl.decision.graph import PolicyGraph
 from adaptctl.decision.policy import Policy
 from adaptctl.errors import InputError, located
@@ -19,75 +21,87 @@ from adaptctl.scenario.scenario import Scenario
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95, 0.99)
 SPREADS = (2.0, 0.5)  # the default gammas, in standard deviations of the total cost
-MAX_PLANNING = 3_000_000  # steps times entries of G, unless the length was asked for
+MAX_PLANNING = 10_000_000  # steps times entries of G, unless the length was asked for
 MAX_GRAPH = 30_000_000  # steps times nodes times numbers in their images
 MAX_DRAWS = 2_000_000_000
 FLIP_STATES = 8  # the most states whose flips are listed
+
+
+class _Entry(NamedTuple):
+    graph: PolicyGraph
+    seen: Model  # with the outputs that the graph tells apart
+    criteria: list[float] | None  # by gamma; None if that is too much work
 
 
 def episodes_part(
     scenario: Scenario, policies: dict[str, Policy], progress: Progress
 ) -> tuple[dict[str, Any] | None, Table]:
     """The summary's `episodes`, and each simulated episode's total cost by policy."""
-    costs, options = scenario.costs, scenario.compare
+    costs, options, greedy = scenario.costs, scenario.compare, policies[GREEDY]
     if not options.episodes or costs is None:
         return None, {}
-    model, problem = policies[GREEDY].seen(scenario.model), policies[GREEDY].planned.state.problem
+    model, entries = greedy.seen(scenario.model), greedy.planned.state.problem.source.size
     length = options.episode_steps or episode_steps(costs, scenario.controller.horizon)
     if length * options.episodes > MAX_DRAWS:
         raise InputError(f"compare.episodes: would pass the limit of {MAX_DRAWS:,} steps in all")
-    if options.episode_steps is None and length * problem.source.size > MAX_PLANNING:
+    if options.episode_steps is None and length * entries > MAX_PLANNING:
         return {"steps": length, "skipped": True}, {}
 
-    def totals_of(seen: Model, graph: PolicyGraph) -> Floats:
+    @cache
+    def criterion(seen: Model, gamma: float) -> Criterion:
+        with located("compare.gammas"):
+            return Criterion(seen, costs, length, gamma)
+
+    @cache
+    def plan(gamma: float) -> Plan:
+        progress("Planning episodes", 0, None)
+        return criterion(model, gamma).best_plan()
+
+    def totals_of(graph: PolicyGraph, seen: Model) -> Floats:
         return total_costs(seen, costs, graph, length, options.episodes, scenario.run.seed)
 
-    criteria: dict[float, Criterion] = {}
-    plans: dict[float, tuple[PolicyGraph, Solved]] = {}
+    def entry(graph: PolicyGraph, seen: Model, most: float = math.inf) -> _Entry:
+        if length * graph.control.size * seen.emission.size > most:
+            return _Entry(graph, seen, None)
+        return _Entry(graph, seen, [criterion(seen, gamma).of(graph) for gamma in gammas])
 
-    def plan_for(gamma: float) -> None:
-        progress("Planning episodes", len(plans), None)
-        if gamma not in plans:
-            criteria[gamma] = Criterion(model, costs, length, gamma)
-            plans[gamma] = criteria[gamma].best_plan()
-
-    gammas = options.gammas
-    if gammas is None:
-        plan_for(math.inf)
-        spread = float(totals_of(model, plans[math.inf][0]).std())
-        least = criteria[math.inf].problem.scale.total_span / 600
+    wanted = options.gammas
+    if wanted is None:
+        spread = float(totals_of(plan(math.inf).graph, model).std())
+        span = criterion(model, math.inf).problem.scale.total_span
         suited = [float(f"{share * spread:.1g}") for share in SPREADS]
         wanted = (math.inf, scenario.controller.gamma, *suited)
-        gammas = tuple(gamma for gamma in wanted if abs(gamma) > least)
-    gammas = tuple(sorted({abs(g) if math.isinf(g) else g for g in gammas}, key=lambda g: 1 / g))
-    with located("compare.gammas"):
-        for gamma in gammas:
-            plan_for(gamma)
+        wanted = tuple(gamma for gamma in wanted if abs(gamma) > span / MAX_RUNNING_EXPONENT)
+    gammas = sorted({abs(g) if math.isinf(g) else g for g in wanted}, key=lambda gamma: 1 / gamma)
 
+    planned = [entry(plan(gamma).graph, model) for gamma in gammas]
+    given = {
+        name: entry(
+            policy.graph, model if name == GREEDY else policy.seen(scenario.model), MAX_GRAPH
+        )
+        for name, policy in policies.items()
+        if name != CONTROLLER and policy.graph is not None
+    }
     rows, table = [], {}
-    for gamma in gammas:
-        name, (graph, solved) = f"best at gamma {gamma:.12g}", plans[gamma]
-        table[name] = totals_of(model, graph)
-        values = [criteria[other].of(graph) for other in gammas]
-        gap = values[gammas.index(gamma)] - solved.bounds(model.initial)[0]
-        row = {"name": name, "gamma": gamma, "criteria": values, **_distribution(table[name])}
-        row |= {"gap": None if solved.search is None else max(gap, 0.0)}
-        rows.append(row | {"first_control": model.controls[graph.control[0]]})
-    for name, policy in policies.items():
-        if name == CONTROLLER or name in table or policy.graph is None:
-            continue
-        seen, graph = policy.seen(scenario.model), policy.graph
-        table[name], figures = totals_of(seen, graph), None
-        if length * graph.control.size * seen.emission.size <= MAX_GRAPH:
-            judges = (
-                criteria[g] if seen is model else Criterion(seen, costs, length, g) for g in gammas
-            )
-            figures = [judge.of(graph) for judge in judges]
-        row = {"name": name, "gamma": None, "criteria": figures, **_distribution(table[name])}
-        rows.append(row | {"gap": None, "first_control": model.controls[graph.control[0]]})
+
+    def add(name: str, shown: _Entry, gamma: float | None = None, gap: float | None = None) -> None:
+        table[name] = totals_of(shown.graph, shown.seen)
+        row = {"name": name, "gamma": gamma, "criteria": shown.criteria, "gap": gap}
+        row["first_control"] = model.controls[shown.graph.control[0]]
+        rows.append(row | _distribution(table[name]))
+
+    rivals = [*planned, *(e for e in given.values() if e.seen is model)]
+    for column, (gamma, best) in enumerate(zip(gammas, planned, strict=True)):
+        gap = None
+        if plan(gamma).solved.search is not None:  # then another policy may happen to do better
+            value, k = min((e.criteria[column], k) for k, e in enumerate(rivals) if e.criteria)
+            best, gap = rivals[k], max(value - plan(gamma).least, 0.0)
+        add(f"best at gamma {gamma:.12g}", best, gamma, gap)
+    for name, shown in given.items():
+        add(f"rules.{name}" if name in table else name, shown)
 
     summary = {"steps": length, "skipped": False, "count": options.episodes, "gammas": gammas}
-    flips = [flip for gamma in gammas for flip in _flips(plans[gamma][1], model, gamma)]
+    flips = [flip for gamma in gammas for flip in _flips(plan(gamma).solved, model, gamma)]
     return summary | {"policies": rows, "flips": flips}, table
 
 

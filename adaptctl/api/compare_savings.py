@@ -53,7 +53,9 @@ def rule_label(name: str) -> str:
 def contenders(scenario: Scenario) -> dict[str, Policy]:
     greedy = greedy_form(scenario)
     plans = scenario.controller.method in ("gibbs", "informed")
-    policies = {CONTROLLER: Policy(scenario, greedy if plans else None), GREEDY: greedy}
+    own = Policy(scenario, greedy if plans else None)
+    same = own.controller == greedy.controller and not own.components
+    policies = {CONTROLLER: greedy if same else own, GREEDY: greedy}
     return policies | {rule_label(name): rule_policy(scenario, name) for name in scenario.rules}
 
 

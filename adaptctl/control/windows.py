@@ -58,4 +58,4 @@ def decision_work(state: ControllerState) -> int:
     controls, states, cells = state.problem.emission.shape
     entries, vectors = state.problem.source.size, int(state.ahead.size[0])
     absorbing = max(state.window, 1) * (entries // (controls * cells) + 2 * states + 20)
-    return entries + controls * cells * states * (vectors + 1) + absorbing
+    return entries + controls * cells * states * (vectors // 6 + 1) + absorbing

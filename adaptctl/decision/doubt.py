@@ -26,15 +26,15 @@ def on_plants(
     """A policy that has to be simulated gets five times `steps`, shared among the plants."""
     each = max(FEWEST_STEPS, 5 * steps // len(plants))
     simulated = [name for name, policy in policies.items() if policy.chain_work > CHAIN_WORK]
-    costs = {name: np.empty(len(plants)) for name in policies}
+    costs = {policy: np.empty(len(plants)) for policy in policies.values()}
     for k, plant in enumerate(plants):
         progress("Trying plants that the log allows", k, len(plants))
-        for name, policy in policies.items():
-            if name in simulated:
-                costs[name][k] = policy.simulated(plant, each, k)
+        for policy, by_plant in costs.items():
+            if policy.chain_work > CHAIN_WORK:
+                by_plant[k] = policy.simulated(plant, each, k).mean()
             else:
-                costs[name][k] = policy.exact(plant).average_cost
-    return Drawn(costs, simulated, each)
+                by_plant[k] = policy.exact(plant).average_cost
+    return Drawn({name: costs[policy] for name, policy in policies.items()}, simulated, each)
 
 
 def central(values: Floats, level: float) -> tuple[float, float]:

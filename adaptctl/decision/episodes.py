@@ -7,12 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl.arrays import Floats, Int32s, Ints
+from adaptctl.control.endless import solve_endless
 from adaptctl.control.exact import DEFAULT_BUDGET
 from adaptctl.control.finite import solve_finite
+from adaptctl.control.following import planned_controls
+from adaptctl.control.planner import Mode
 from adaptctl.control.problem import certainty_equivalent, new_problem
 from adaptctl.control.solved import Solved
 from adaptctl.decision.graph import PolicyGraph
 from adaptctl.decision.grid import Steps
+from adaptctl.errors import InputError
 from adaptctl.jit import kernel
 from adaptctl.model.costs import Costs, step_cost
 from adaptctl.model.model import Model
@@ -20,7 +24,7 @@ from adaptctl.model.sampling import sample_index
 
 FADED = 1e-3  # the discount at which an episode ends by default
 LONGEST = 1000  # steps, by default
-BUDGET, EFFORT = DEFAULT_BUDGET // 50, 0.05  # of each plan
+BUDGET, EFFORT = DEFAULT_BUDGET // 50, 0.1  # of each plan
 BLOCK = 1 << 20  # random numbers drawn at a time
 LINE = 257  # beliefs tried between a state's being impossible and certain
 
@@ -31,11 +35,18 @@ def episode_steps(costs: Costs, horizon: int) -> int:
     return min(LONGEST, math.ceil(math.log(FADED) / math.log(costs.discount)))
 
 
+class Plan(NamedTuple):
+    graph: PolicyGraph
+    solved: Solved
+    least: float  # no policy's criterion is lower
+
+
 class Criterion:
     """gamma * log E exp(total cost / gamma) of an episode, for a categorical model."""
 
     def __init__(self, model: Model, costs: Costs, length: int, gamma: float) -> None:
         self.initial, self.problem = model.initial, new_problem(model, costs, length, gamma)
+        self._model, self._costs = model, costs
         self._steps = Steps(self.problem)
 
     def _advance(self, sigmas: Floats, controls: Ints, stage: int) -> tuple[Floats, float]:
@@ -54,17 +65,33 @@ class Criterion:
         total += sigmas.sum(axis=0) @ self.problem.final
         return float(certainty_equivalent(self.problem.scale, total) + self.problem.scale.shift)
 
-    def best_plan(self) -> tuple[PolicyGraph, Solved]:
+    def _solve(self) -> tuple[Solved, float]:
+        """With a lower bound on the criterion."""
+        problem, costs = self.problem, self._costs
+        tolerance, fade = 1e5 * problem.scale.resolution, costs.discount**problem.horizon
+        nearly_endless = math.isinf(problem.scale.gamma) and 0 < fade <= FADED
+        try:
+            mode: Mode = "exact" if nearly_endless else "auto"
+            solved = solve_finite(problem, self.initial, tolerance, mode, BUDGET, EFFORT)
+        except InputError:  # one plan for all steps is then found far sooner than one for each
+            if not nearly_endless:
+                raise
+            solved = solve_endless(self._model, costs, self.initial, tolerance, EFFORT)
+            tail = costs.table.max() / (1 - costs.discount) - costs.final.min()
+            return solved, solved.bounds(self.initial)[0] - fade * tail
+        return solved, solved.bounds(self.initial)[0]
+
+    def best_plan(self) -> Plan:
         """Histories for which one alpha vector is best share a node.
 
         Their information states are added up. The sum lies in the same cone, so what is best for it
         attains the vector's value for them all.
         """
-        tolerance = 1e5 * self.problem.scale.resolution
-        solved = solve_finite(self.problem, self.initial, tolerance, "auto", BUDGET, EFFORT)
+        solved, least = self._solve()
+        later = solved.later * self.problem.horizon if solved.endless else solved.later
         sigmas = self.initial[None]
-        controls, count, layers = _first_controls(solved, sigmas), 1, []
-        for stage, (vectors, their_controls) in enumerate(solved.later):
+        controls, count, layers = planned_controls(solved, 0, sigmas), 1, []
+        for stage, (vectors, their_controls) in enumerate(later):
             images = self._advance(sigmas, controls, stage)[0]
             occurs = images.any(axis=2)
             best = (images[occurs] @ vectors.T).argmin(axis=1)
@@ -73,7 +100,7 @@ class Criterion:
             successor[occurs] += node
             layers.append((controls, successor))
             controls, count = their_controls[chosen], count + len(chosen)
-        return PolicyGraph(*map(np.concatenate, zip(*layers, strict=True))), solved
+        return Plan(PolicyGraph(*map(np.concatenate, zip(*layers, strict=True))), solved, least)
 
 
 def _gathered(labels: Ints, rows: Floats) -> tuple[Ints, Ints, Floats]:
@@ -82,11 +109,6 @@ def _gathered(labels: Ints, rows: Floats) -> tuple[Ints, Ints, Floats]:
     width = rows.shape[1]
     sums = np.bincount((place[:, None] * width + np.arange(width)).ravel(), rows.ravel())
     return distinct, place, np.asarray(sums, float).reshape(-1, width)
-
-
-def _first_controls(solved: Solved, beliefs: Floats) -> Ints:
-    q = solved.q(beliefs)
-    return (q <= q.min(axis=1, keepdims=True) + solved.problem.scale.resolution).argmax(axis=1)
 
 
 class Stretch(NamedTuple):
@@ -104,7 +126,7 @@ def stretches(solved: Solved, initial: Floats, state: int) -> list[Stretch]:
 
     def controls_at(chances: Floats) -> Ints:
         rest = np.outer(1 - chances, others / others.sum())
-        return _first_controls(solved, rest + np.outer(chances, certain))
+        return planned_controls(solved, 0, rest + np.outer(chances, certain))
 
     chances = np.linspace(0, 1, LINE)
     controls = controls_at(chances)

@@ -23,13 +23,14 @@ from adaptctl.model.cells import discretised
 from adaptctl.model.model import Model
 
 MAX_HISTORIES = 150_000
-GRAPH_WORK = 6e8  # operations, to list a greedy policy's decisions
+GRAPH_WORK = 4e8  # operations, to list a greedy policy's decisions
 TABLE_WORK = 3e9  # and those of a Gibbs policy
 EXACT_WORK = 2e7  # in one step of a chain that is solved exactly
 EFFORT = Effort(iteration=5e9, elimination=5e8)
 RUNS = 20
 SETTLING = 0.1  # the share of each simulated run that is not counted
-SIMULATION_WORK = 2e9
+DRIFT = 3.5  # standard errors between the halves of the runs, past which they have not settled
+SIMULATION_WORK = 3e9
 FEWEST_STEPS, MOST_STEPS, SIMPY_STEPS = 20_000, 2_000_000, 100_000
 
 
@@ -38,7 +39,7 @@ class Figures:
     average_cost: float
     rate: float | None  # None where simulated at a finite gamma: rare paths decide it
     error: float = 0.0  # proven, of both exact figures
-    converged: bool = True
+    converged: bool = True  # or, if simulated, no longer drifting
     closed_classes: int = 1
     runs: Floats | None = None  # the average of each simulated run
 
@@ -169,20 +170,21 @@ class Policy(Design):
             len(found.class_chances),
         )
 
-    def simulated(self, plant: Model, steps: int, replicate: int) -> float:
-        """One run's average cost. Every policy gets the same random numbers."""
+    def simulated(self, plant: Model, steps: int, replicate: int) -> Floats:
+        """The average cost in each half of one run. Every policy gets the same random numbers."""
         from adaptctl.loop.simulation import Simulation
 
         self.run = RunSettings(steps=steps, seed=self.run.seed, replicate=replicate)
         self.model = plant
         try:
             loop = Simulation(self, engine="compiled")
-            loop.advance(settled := int(SETTLING * steps))
-            before = loop.total_cost
-            loop.advance(steps)
+            marks, totals = np.linspace(SETTLING * steps, steps, 3).astype(int), []
+            for mark in marks.tolist():
+                loop.advance(mark)
+                totals.append(loop.total_cost)
         finally:
             self.model = self.guess
-        return (loop.total_cost - before) / (steps - settled)
+        return np.diff(totals) / np.diff(marks)
 
     def affordable_steps(self) -> int:
         steps = SIMULATION_WORK // (decision_work(self.planned.state) + 200)
@@ -193,9 +195,11 @@ class Policy(Design):
         gamma = self.controller.gamma
         if self.chain_work <= EXACT_WORK:
             return self.exact(self.guess, gamma)
-        runs = np.array([self.simulated(self.guess, steps // RUNS, run) for run in range(RUNS)])
-        mean = float(runs.mean())
-        return Figures(mean, mean if math.isinf(gamma) else None, runs=runs)
+        halves = np.array([self.simulated(self.guess, steps // RUNS, run) for run in range(RUNS)])
+        mean, drift = float(halves.mean()), np.diff(halves).ravel()
+        noise = DRIFT * drift.std(ddof=1) / math.sqrt(RUNS)
+        settled = bool(abs(drift.mean()) <= max(noise, 1e-3 * abs(mean)))
+        return Figures(mean, mean if math.isinf(gamma) else None, 0.0, settled, runs=halves.mean(1))
 
 
 def greedy_form(design: Design, plan: Policy | None = None, **settings: Any) -> Policy:

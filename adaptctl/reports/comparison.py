@@ -161,7 +161,12 @@ def _approximate(summary: Summary) -> list[str]:
             "simulated steps, whose noise widens the intervals."
         )
     for row in rows:
-        if not row["converged"]:
+        if not row["converged"] and row["method"] != "exact":
+            sentences.append(
+                f"The cost of '{row['name']}' was still drifting when its runs ended, so its "
+                "interval may miss the long run. Raise compare.steps."
+            )
+        elif not row["converged"]:
             sentences.append(f"'{row['name']}' is solved only to within {number(row['error'], 2)}.")
     if several := [row["name"] for row in rows if row["closed_classes"] > 1]:
         sentences.append(

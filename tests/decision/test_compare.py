@@ -92,6 +92,13 @@ def test_lost_outputs_are_simulated_in_pairs(trouble):
     assert result.summary["departures"][0] in " ".join(repr(result).split())
 
 
+def test_a_simulation_that_has_not_settled_says_so():
+    scenario = wearing(5e-4, controller={"window": "full", "horizon": 1, "temperature": 0})
+    short = adaptctl.compare(scenario, QUICK | {"compare.steps": 80_000})
+    assert "still drifting" in repr(short)
+    assert by_name(adaptctl.compare(scenario, QUICK))["greedy"]["converged"]
+
+
 def test_the_exported_files_are_the_policy(tmp_path):
     names = Categorical(MACHINE.emission[0], ['fi"ne', "=flawed", "$scrap$"])
     model = Model(MACHINE.transition, names, controls=["_run", "<blink>"])

@@ -43,7 +43,7 @@ def test_the_best_plan_is_the_best_of_all_trees(seed, gamma):
     trees = [PolicyGraph(np.array(u), branches) for u in itertools.product(range(2), repeat=7)]
     values = [criterion.of(tree) for tree in trees]
     assert values[77] == pytest.approx(enumerated(model, costs, trees[77], 3, gamma), abs=1e-10)
-    plan = criterion.best_plan()[0]
+    plan = criterion.best_plan().graph
     assert enumerated(model, costs, plan, 3, gamma) == pytest.approx(min(values), abs=1e-9)
 
 
@@ -53,7 +53,7 @@ def test_the_best_plan_is_the_best_of_all_trees(seed, gamma):
 )
 def test_machine_repair_has_the_reference_values(gamma, value, control):
     criterion = Criterion(MACHINE, MACHINE_COSTS, 4, gamma)
-    plan = criterion.best_plan()[0]
+    plan = criterion.best_plan().graph
     assert (criterion.of(plan), plan.control[0]) == (pytest.approx(value, abs=1e-8), control)
 
 
@@ -72,6 +72,6 @@ def test_one_step_flips_where_two_costs_cross(gamma):
     model, costs = tiger()
     utility = (lambda c: c) if math.isinf(gamma) else (lambda c: math.exp(c / gamma))
     flip = (utility(1) - utility(-10)) / (utility(100) - utility(-10))
-    found = stretches(Criterion(model, costs, 1, gamma).best_plan()[1], model.initial, 1)
+    found = stretches(Criterion(model, costs, 1, gamma).best_plan().solved, model.initial, 1)
     expected = [(0, flip, 2), (flip, 1 - flip, 0), (1 - flip, 1, 1)]
     np.testing.assert_allclose(found, expected, atol=1e-7)

@@ -74,7 +74,7 @@ def test_a_belief_rule_without_information_is_a_calendar():
 )
 def test_exact_figures_match_long_simulations(rule):
     policy = policy_of(rule)
-    runs = [policy.simulated(policy.guess, 40_000, run) for run in range(20)]
+    runs = [policy.simulated(policy.guess, 40_000, run).mean() for run in range(20)]
     assert abs(np.mean(runs) - policy.figures(0).average_cost) < 4 * stats.sem(runs) < 0.01
 
 
