@@ -7,7 +7,7 @@ import numpy as np
 
 from adaptctl.api.compare_savings import CONTROLLER, GREEDY
 from adaptctl.decision.policy import Figures, Policy, greedy_form
-from adaptctl.decision.search import Search, Trial, search_settings
+from adaptctl.decision.search import WORTH_SAYING, Search, Trial, search_settings
 from adaptctl.formats.record import Table
 from adaptctl.progress import Progress
 from adaptctl.scenario.scenario import Scenario
@@ -73,9 +73,12 @@ def _temperature(own: Policy, figures: dict[str, Figures], search: Search) -> di
     if own.controller.method != "gibbs" or own.components:
         return None
     warm, cold = figures[CONTROLLER], figures[GREEDY]
+    loss, criterion = warm.average_cost - cold.average_cost, "average_cost"
+    sure = warm.interval(search.level, cold)[0] > 0
     if search.by_rate and warm.rate is not None and cold.rate is not None:
-        return {"loss": warm.rate - cold.rate, "criterion": "risk_sensitive_rate"}
-    return {"loss": warm.average_cost - cold.average_cost, "criterion": "average_cost"}
+        loss, criterion, sure = warm.rate - cold.rate, "risk_sensitive_rate", True
+    matters = sure and loss > WORTH_SAYING * search.scale
+    return {"loss": loss, "criterion": criterion, "matters": matters}
 
 
 def _table(search: Search) -> Table:

@@ -69,6 +69,8 @@ def _refined(model: Model, costs: Costs, gamma: float, attained: float, solve: S
     except InputError:  # past the limits on size
         return best
     width, left = model.emission.size, MAX_SPLIT
+    centre = steps.problem.scale.centre
+    rounding = GRAIN * (len(model.states) * costs.span + abs(centre))
     coarse, values = None, np.zeros(0)
     for resolution in RESOLUTIONS:
         if best.value >= attained - CLOSE * abs(attained):
@@ -79,8 +81,8 @@ def _refined(model: Model, costs: Costs, gamma: float, attained: float, solve: S
             break
         guess = coarse.interpolated(values, hinted.grid.points(hinted.ranks)) if coarse else None
         least, values = solve(hinted, guess, steps)
-        if least + steps.problem.scale.centre > best.value:
-            best = Bound(least + steps.problem.scale.centre, resolution)
+        if (value := float(least + centre - rounding)) > best.value:
+            best = Bound(value, resolution)
         coarse, left = hinted, left - hinted.work
     return best
 

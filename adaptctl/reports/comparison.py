@@ -11,7 +11,8 @@ MAX_OUTPUTS = 8  # columns of a policy graph
 
 
 def findings(summary: Summary) -> Findings:
-    verdict = [*_savings(summary), _bound(summary), *_advice(summary), *_approximate(summary)]
+    verdict = [*_savings(summary), _bound(summary), *_advice(summary), *_heat(summary)]
+    verdict += _approximate(summary)
     sections = [Section("Findings", verdict), _policies(summary), *_losses(summary)]
     sections += [_export(summary), *episode_sections(summary)]
     sections.append(Section("Settings", [], [], settings_rows(summary)))
@@ -136,6 +137,17 @@ def _advice(summary: Summary) -> list[str]:
         if losses[key]["matters"]:
             words += f" With {key} {losses[key][key]} alone it falls to {reached(losses[key])}."
     return [words]
+
+
+def _heat(summary: Summary) -> list[str]:
+    heat = summary["losses"] and summary["losses"]["temperature"]
+    if not heat or not heat["matters"]:
+        return []
+    return [
+        f"Temperature {number(summary['controller']['temperature'])} adds "
+        f"{number(heat['loss'], 3)} to the {CRITERIA[heat['criterion']]}. That is the price of "
+        "exploring, which a frozen policy need not pay."
+    ]
 
 
 def _approximate(summary: Summary) -> list[str]:

@@ -71,7 +71,9 @@ def _settings(summary: Summary, search: Table) -> Plot:
     values, horizons, windows = search[losses["criterion"]], search["horizon"], search["window"]
     at_own = windows == windows.min()
     by_horizon.plot(horizons[at_own], values[at_own], marker="o", label=f"window {own['window']}")
-    log_axis(by_horizon, "x")
+    by_horizon.set_xscale("log")
+    by_horizon.set_xticks(horizons[at_own], [str(horizon) for horizon in horizons[at_own]])
+    by_horizon.minorticks_off()
     lengths = np.unique(windows)
     places = np.searchsorted(lengths, windows)
     widened = np.unique(np.append(horizons[~at_own], own["horizon"]))[:MAX_CURVES]

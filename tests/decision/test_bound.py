@@ -56,7 +56,7 @@ def test_no_policy_beats_the_bound_on_random_models(seed):
     for controls, start in itertools.product(last_pair, (0, 3)):
         controller = FiniteMemoryController(np.eye(2)[list(controls)], start=start)
         found = evaluate(model, costs, controller, gamma, variance=False)
-        assert average.value <= found.average_cost + 1e-12
+        assert average.value <= found.average_cost + 1e-15
         assert rate.value <= found.risk_sensitive_rate + found.rate_error + 1e-12
 
 

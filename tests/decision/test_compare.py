@@ -143,7 +143,7 @@ def test_the_bundled_log_leads_to_a_saving_with_no_python(cli, tmp_path):
     assert "against 'calendar' (repair every 12 steps); the 90% interval" in shown.out
     stored = adaptctl.open_result(tmp_path / "decision")
     assert set(stored.plots()) == {"policies", "saving", "episodes", "flips"}
-    assert stored.summary["start"]["good"] >= 0.5  # not the corner that one first row suggests
+    assert stored.summary["start"] == {"good": 1, "worn": 0}  # the guess's; the fit's is "worn"
 
     truth = adaptctl.load("maintenance")
     on_truth = greedy_form(adaptctl.load(fitted)).exact(truth.model).average_cost

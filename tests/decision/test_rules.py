@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, stats
 
+import adaptctl
 from adaptctl import Categorical, Gaussian, InputError, Poisson
 from adaptctl.control.rules import Rule, rule_words
 from adaptctl.decision.policy import rule_policy
@@ -115,3 +116,12 @@ def test_rules_are_put_in_words(rule, words):
 def test_bad_rules_are_refused(rule, message):
     with pytest.raises(InputError, match=message):
         policy_of(rule)
+
+
+def test_a_study_varies_a_rule(tmp_path):
+    study = {"replicates": 2, "vary": {"rules.r.every": [3, 20]}}
+    rules, run = {"r": {"control": "repair", "every": 5}}, {"steps": 60_000}
+    scenario = wearing(rules=rules, controller={"rule": "r"}, run=run, study=study)
+    runs = adaptctl.study(scenario, out=tmp_path / "out", workers=1, report=False).to_pandas("runs")
+    expected = [renewal_cost(n, 0.05, 8) for n in runs["rules.r.every"]]
+    np.testing.assert_allclose(runs["average_cost"], expected, atol=0.02)
