@@ -8,6 +8,10 @@ from pydantic import Field
 from adaptctl.jit import inner
 from adaptctl.settings import Finite, Integer, Settings
 
+HALVINGS = 20  # after these the excess, by then a millionth, is dropped
+STAIRS = 16  # in each halving
+NEVER = 2**62
+
 
 class CoolingSettings(Settings):
     start: Finite | None = Field(
@@ -31,11 +35,14 @@ def new_schedule(cooling: CoolingSettings | None, temperature: float, span: floa
 
 @inner
 def temperature_at(schedule: Schedule, step: int) -> float:
-    excess = (schedule.start - schedule.end) * math.exp(-math.log(2) * step / schedule.steps)
-    return schedule.end + excess
+    halvings = step / schedule.steps
+    share = math.exp(-math.log(2) * halvings) if halvings < HALVINGS else 0.0
+    return schedule.end + (schedule.start - schedule.end) * share
 
 
 @inner
 def next_cooling(schedule: Schedule, step: int) -> int:
     """The temperature falls in stairs, so that a policy once computed serves for a while."""
-    return 2**62 if schedule.start == schedule.end else step + 1 + int(schedule.steps / 50)
+    if schedule.start == schedule.end or step / schedule.steps >= HALVINGS:
+        return NEVER
+    return step + 1 + int(schedule.steps / STAIRS)

@@ -13,8 +13,8 @@ from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Parameters
 
 DAMPING = 10.0  # each parameter resists a step as if it had been seen this often
-WEAKEST, BRACING = 0.3, 2500.0  # the prior's counts in a row: WEAKEST + BRACING * open share^3
-FIRST_STRENGTH = 20.0
+# The prior's counts in each row are WEAKEST + BRACING * (open share)^3, and at most STRONGEST.
+WEAKEST, BRACING, STRONGEST = 0.3, 2500.0, 7.0
 FLOOR = 1e-12  # of a positive entry, as a share of its first guess
 
 
@@ -48,7 +48,7 @@ def new_prior(guess: Parameters) -> Prior:
     return Prior(
         centre,
         floor,
-        np.array([FIRST_STRENGTH]),
+        np.array([STRONGEST]),
         guess.family,
         centre.size if guess.family == CATEGORICAL else guess.transition.size,
         float(weight @ (1 / variance)),
@@ -127,7 +127,7 @@ def _adapt_strength(work: NewtonWork, layout: Layout, prior: Prior, entries: Flo
     for a in range(layout.entry.size):
         if layout.partner[a] != NO_PARTNER:
             share += min(DAMPING / (entries[layout.entry[a]] * work.system[a, a]), 1.0)
-    target = WEAKEST + BRACING * (share / layout.entry.size) ** 3
+    target = min(WEAKEST + BRACING * (share / layout.entry.size) ** 3, STRONGEST)
     prior.strength[0] *= (target / prior.strength[0]) ** 0.25  # a full step would oscillate
 
 
