@@ -132,14 +132,17 @@ def _adapt_strength(work: NewtonWork, layout: Layout, prior: Prior, entries: Flo
 
 
 @inner
-def is_surprised(work: NewtonWork, scorer: Scorer, layout: Layout, weight: float) -> bool:
-    """Whether R far exceeds what even observed states could give: the plant has jumped."""
+def is_surprised(
+    scorer: Scorer, layout: Layout, prior: Prior, entries: Floats, weight: float
+) -> bool:
+    """Whether R far exceeds what `weight` steps with observed states give: a sign of a jump."""
     surprised = False
     for a in range(layout.entry.size):
-        most = work.stiffness[layout.entry[a]]
-        if layout.partner[a] != NO_PARTNER:
-            most += work.stiffness[layout.partner[a]]
-        surprised |= scorer.information[a, a] > 2.0 * weight * most / DAMPING
+        if layout.partner[a] == NO_PARTNER:
+            most = reading_terms(prior, entries, layout.entry[a])[1]
+        else:
+            most = 1 / entries[layout.entry[a]] + 1 / entries[layout.partner[a]]
+        surprised |= scorer.information[a, a] > 2.0 * weight * most
     return surprised
 
 

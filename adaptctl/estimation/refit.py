@@ -7,7 +7,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.estimation.layout import FIXED, Layout, fill_tables
-from adaptctl.estimation.newton import WEAKEST, Prior, move, reading_terms
+from adaptctl.estimation.newton import Prior, move, reading_terms
 from adaptctl.estimation.scores import open_filter, reading_score
 from adaptctl.jit import inner
 from adaptctl.model.emission import CATEGORICAL, LEVEL
@@ -42,12 +42,13 @@ def new_buffer(capacity: int, layout: Layout, initial: Floats) -> Buffer:
 
 
 @inner
-def _effort(size: int, states: int, length: int, strength: float) -> tuple[int, int]:
+def _effort(size: int, states: int, length: int, strength: float, jumped: bool) -> tuple[int, int]:
     """The starts, and the passes for each. Every refit gets the same work, by the model's size."""
     if length >= 8192 and strength > 3.0:  # so much is still open that a state may lie unused
         size = max(size, 48)
-    passes = int(min(1400 * size * math.sqrt(size), 3e7 / (10 + states * states))) // length
-    starts = max(1, min(MAX_STARTS if length >= 256 else 2, passes // 12))
+    wanted = 48.0 * length if jumped else 1400 * size * math.sqrt(size)
+    passes = int(min(wanted, 3e7 / (10 + states * states))) // length
+    starts = max(1, min(MAX_STARTS if length >= 256 or jumped else 2, passes // 12))
     return starts, min(passes // starts, MAX_PASSES)
 
 
@@ -60,16 +61,18 @@ def refit(
     parameters: Parameters,
     entries: Floats,
     length: int,
+    jumped: bool,
 ) -> None:
     """Put the best fit to the first `length` pairs in `entries` and `parameters`."""
-    starts, passes = _effort(layout.entry.size, state.belief.size, length, prior.strength[0])
+    starts, passes = _effort(
+        layout.entry.size, state.belief.size, length, prior.strength[0], jumped
+    )
     trial, best, record = buffer.vectors[TRIAL], buffer.vectors[BEST], -math.inf
     if passes < 4:  # by now Newton steps do better
         return
     for turn in range(starts):
         start = GUESS + 1 if turn and starts == 2 and length >= 512 else turn
         _choose_start(buffer, layout, prior, parameters, entries, length, start)
-        strength = WEAKEST if start > GUESS else prior.strength[0]  # free to leave a bad guess
         streak, merit, remaining = -1, 0.0, passes
         while remaining > 0 or starts > 1:
             fill_tables(parameters, trial)
@@ -77,7 +80,7 @@ def refit(
             if remaining == 0:
                 break
             _smooth_pass(buffer, state, parameters, length)
-            _maximise(buffer, layout, prior, parameters, strength)
+            _maximise(buffer, layout, prior, parameters)
             streak, remaining = _advance(buffer, prior, streak, remaining)
         # Only the guess knows which state is which, so it has a lead, and chance a handicap.
         lead = 0.0 if start == CURRENT else 1 / 32 if start == GUESS else -1 / 8
@@ -200,7 +203,7 @@ def _smooth_pass(buffer: Buffer, state: Filter, parameters: Parameters, length: 
 
 
 @inner
-def _maximise(buffer: Buffer, layout: Layout, prior: Prior, parameters: Parameters, strength: float) -> None:
+def _maximise(buffer: Buffer, layout: Layout, prior: Prior, parameters: Parameters) -> None:
     """Put EM's step in `change`, and turn `counts` into the log-posterior's gradient."""
     trial, change = buffer.vectors[TRIAL], buffer.vectors[CHANGE]
     counts, weights = buffer.vectors[COUNTS], buffer.vectors[WEIGHTS]
@@ -210,7 +213,7 @@ def _maximise(buffer: Buffer, layout: Layout, prior: Prior, parameters: Paramete
         last = first + (parameters.transition if in_transition else parameters.emission).shape[2]
         total = 0.0
         for e in range(first, last):
-            counts[e] += strength * prior.centre[e]
+            counts[e] += prior.strength[0] * prior.centre[e]
             total += counts[e]
         for e in range(first, last):
             free = layout.slot[e] != FIXED

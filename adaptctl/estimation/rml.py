@@ -54,6 +54,7 @@ NEVER = 2**62
 
 # Entries of `clock`. They count the pairs since the buffer was last begun.
 PLACE, BLOCK_START, BLOCK_END, NEXT_REFIT = range(4)
+SURPRISED = 4  # whether the last full buffer showed a jump
 
 
 class Forgetting(NamedTuple):
@@ -121,7 +122,7 @@ def init(settings: EstimatorSettings, guess: Model) -> RmlState:
         new_scorer(layout, guess.initial),
         new_newton_work(layout),
         new_buffer(capacity, layout, guess.initial),
-        np.array(clock, np.int64),
+        np.array([*clock, False], np.int64),
         np.zeros(2),
         forgetting,
     )
@@ -151,16 +152,13 @@ def step(state: RmlState, control: int, output: float, before: int, after: int) 
         buffer.controls[now], buffer.outputs[now] = control, output
         if length == clock[NEXT_REFIT]:
             clock[BLOCK_END] = length
-            recycled = state.tally[STEPS] > length
-            if not recycled or is_surprised(state.newton, scorer, layout, state.weights[0]):
+            recycled, prior, entries = state.tally[STEPS] > length, state.prior, state.entries
+            # A buffer that shows a jump straddles it, so the next one is refitted too.
+            wanted = not recycled or clock[SURPRISED] != 0
+            clock[SURPRISED] = is_surprised(scorer, layout, prior, entries, state.weights[0])
+            if wanted or clock[SURPRISED]:
                 refit(
-                    buffer,
-                    scorer.filter,
-                    layout,
-                    state.prior,
-                    state.estimate,
-                    state.entries,
-                    length,
+                    buffer, scorer.filter, layout, prior, state.estimate, entries, length, recycled
                 )
                 rescorings = RESCORINGS
 
