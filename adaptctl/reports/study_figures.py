@@ -106,7 +106,7 @@ def _style(number: int) -> dict[str, Any]:
 
 
 def _panels(count: int, height: float = 2.6, **options: Any) -> tuple[Any, list[Any]]:
-    columns = min(count, 2)
+    columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     figure, grid = new_figure(rows, columns, height=0.5 + height * rows, squeeze=False, **options)
     for spare in grid.ravel()[count:]:
@@ -243,14 +243,10 @@ def _errors(study: _Study, table: Table) -> Plot:
         band = (table[f"aligned_rmse_{end}"][rows] for end in ("low", "high"))
         if study.bars_note and study.cells["runs"][cell] > 2:
             axes.fill_between(steps, *band, color=COLOURS[number], alpha=0.12, lw=0)
-    bounds = table.get("cramer_rao_rmse", np.full(table["cell"].size, np.nan))
-    drawn = [
-        axes.plot(table["step"][rows], bounds[rows], color="#999999", ls="-", lw=2.5, zorder=1)[0]
-        for rows in (table["cell"] == cell for cell in chosen)
-        if np.isfinite(bounds[rows]).any()
-    ]
     log_axis(axes, "x")
     log_axis(axes, "y")
+    top, drawn = axes.get_ylim()[1], _bounds(axes, table, chosen)
+    axes.set_ylim(top=top)
     axes.set(xlabel="step", ylabel="error of the model (root mean square)")
     figure.legend(
         lines + drawn[:1],
@@ -260,7 +256,21 @@ def _errors(study: _Study, table: Table) -> Plot:
     )
     some = f" Shown are {chosen.size} of {learners.size:,} cells." * (chosen.size < learners.size)
     note = study.bars_note.replace("Bars", "Bands")
+    note += " The bound is for unbiased estimators; a good guess beats it early on." * bool(drawn)
     return Plot(figure, f"The estimate's error over time, after the best relabelling.{some}{note}")
+
+
+def _bounds(axes: Any, table: Table, cells: Ints) -> list[Any]:
+    """One grey line where the cells share their data, and else a thin one in each cell's colour."""
+    bounds = table.get("cramer_rao_rmse", np.full(table["cell"].size, np.nan))
+    rows = [(table["cell"] == cell) & np.isfinite(bounds) for cell in cells]
+    shared = len({bounds[own].tobytes() for own in rows if own.any()}) == 1
+    lines = []
+    for colour, own in zip(COLOURS, rows, strict=False):
+        style = {"color": "#999999", "lw": 2.5} if shared else {"color": colour, "lw": 0.6}
+        if own.any() and not (shared and lines):
+            lines += axes.plot(table["step"][own], bounds[own], ls="-", zorder=1, **style)
+    return lines
 
 
 def _runs(study: _Study, runs: Table) -> Plot:
