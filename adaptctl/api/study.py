@@ -81,7 +81,8 @@ def study(
     if folder is not None:
         folders.open_folder(folder)
     with closing(Store(plan, folder)) as store:
-        dispatch = Dispatch(plan, store, progress)
+        writers = ["pyarrow.parquet", "pandas"] + ["adaptctl.reports.study_figures"] * report
+        dispatch = Dispatch(plan, store, progress, ["scipy.special", *(writers if out else ())])
         pool = None
         if dispatch.runs and (scheduler is not None or client is not None):
             pool = pools.connect(scheduler) if scheduler else pools.given_pool(client, workers)

@@ -29,7 +29,7 @@ def findings(summary: Summary) -> Findings:
     verdict = [*_failures(summary), *_ranking(summary), *_trouble(summary), *_caveats(summary)]
     sections = [Section("Findings", verdict), _table(summary, "Costs", _COSTS, _legend(summary))]
     if any(cell.get("error_rate") is not None for cell in summary["cells"]):
-        legend = "The error falls like steps^rate; -0.5 is the best possible."
+        legend = "The error falls like steps^rate. In the long run, -0.5 is the best rate."
         sections.append(_table(summary, "Learning", _LEARNING, [legend]))
     shown = [section for section in sections if section.rows or section.heading == "Findings"]
     return Findings(summary["title"], [*shown, _settings(summary)])
@@ -63,8 +63,10 @@ def _figure(cell: dict[str, Any], name: str) -> str:
     value, low, high = cell.get(name), cell.get(f"{name}_low"), cell.get(f"{name}_high")
     if value is not None and name in ("labels_swapped", "settled_worse"):
         return f"{value:.0%}"
-    if not isinstance(low, float) or not isinstance(high, float):
+    if not isinstance(value, float) or not isinstance(low, float) or not isinstance(high, float):
         return number(value, 5 if f"{name}_low" not in cell and name in _COSTS else 3)
+    if name == "aligned_rmse" and high - value > 1.5 * (value - low):
+        return f"{number(value, 3)} ({number(low, 2)} to {number(high, 2)})"
     return f"{number(value, 4 if name in _COSTS else 3)} ± {number((high - low) / 2, 2)}"
 
 
@@ -101,10 +103,8 @@ def _ranking(summary: Summary) -> list[str]:
         return [*sentences, "One replicate cannot say how sure that is; run more."]
     exact, rivals = summary["mode"] == "exact", summary["rival_count"]
     spread = "" if exact else f" (paired interval {number(low, 2)} to {number(high, 2)})"
-    sentences.append(
-        f"Next is {_named(summary, second['cell'])}, higher by "
-        f"{number(second['difference'], 2)}{spread}."
-    )
+    gap = f"higher by {number(second['difference'], 2)}{spread}" if low or high else "equal to it"
+    sentences.append(f"Next is {_named(summary, second['cell'])}, {gap}.")
     if not rivals:
         level = f", at {_percent(summary['confidence'])} confidence for all comparisons together"
         return [*sentences, f"It is better than every other cell{'' if exact else level}."]
@@ -208,9 +208,11 @@ def _settings(summary: Summary) -> Section:
         steps = " to ".join(map(number, sorted(set(summary["steps"]))))
         size += f" of {_counted(summary['replicates'], 'run')}, each of {steps} steps"
         size += f", from seed {summary['seed']}"
+    more = summary["new_runs"] + summary["reused_runs"] > summary["runs"]
+    baselines = ", baselines included" * more
     sentences = [
         f"{size}. It took {number(summary['seconds'], 3)} s: {summary['new_runs']:,} computed and "
-        f"{summary['reused_runs']:,} reused, baselines included."
+        f"{summary['reused_runs']:,} reused{baselines}."
     ]
     if summary["unused_runs"]:
         sentences.append(

@@ -265,7 +265,7 @@ def _bounds(axes: Any, table: Table, cells: Ints) -> list[Any]:
     bounds = table.get("cramer_rao_rmse", np.full(table["cell"].size, np.nan))
     rows = [(table["cell"] == cell) & np.isfinite(bounds) for cell in cells]
     shared = len({bounds[own].tobytes() for own in rows if own.any()}) == 1
-    lines = []
+    lines: list[Any] = []
     for colour, own in zip(COLOURS, rows, strict=False):
         style = {"color": "#999999", "lw": 2.5} if shared else {"color": colour, "lw": 0.6}
         if own.any() and not (shared and lines):

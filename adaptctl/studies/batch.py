@@ -21,7 +21,7 @@ from adaptctl.studies.measures import Experiment
 from adaptctl.studies.own_code import make_importable
 from adaptctl.studies.plan import Recipe, Work
 
-REHEARSAL_STEPS = 4
+REHEARSAL_STEPS, REHEARSAL_WINDOW = 4, 4
 
 
 class Outcome(NamedTuple):
@@ -100,4 +100,7 @@ def rehearse(stamp: str, payload: bytes) -> None:
             design = copy(work.design(recipe))
             steps = min(design.run.steps, REHEARSAL_STEPS)
             design.run = design.run.model_copy(update={"steps": steps})
+            if measures.exact and design.controller.window != "full":
+                window = min(design.controller.window, REHEARSAL_WINDOW)
+                design.controller = design.controller.model_copy(update={"window": window})
             (Analysis if measures.exact else Experiment)(design, measures).row(0)

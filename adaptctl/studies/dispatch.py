@@ -5,6 +5,7 @@ import time
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import closing
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from adaptctl.loop.logbook import STEP_SECONDS
 from adaptctl.progress import Progress
 from adaptctl.studies.batch import Outcome, message, rehearse, run_batch
 from adaptctl.studies.plan import Job, Plan
-from adaptctl.studies.pools import LocalPool, Pool, local_cores, this_process
+from adaptctl.studies.pools import LocalPool, Pool, can_fork, local_cores, this_process
 from adaptctl.studies.store import Store
 
 BATCH_SECONDS = 0.4
@@ -33,7 +34,9 @@ class Piece(NamedTuple):
 
 
 class Dispatch:
-    def __init__(self, plan: Plan, store: Store, progress: Progress) -> None:
+    def __init__(self, plan: Plan, store: Store, progress: Progress, needed: list[str]) -> None:
+        """The modules that are `needed` afterwards are imported while the workers are busy."""
+        self._needed = deque(needed)
         self._work, self._store, self._progress = plan.work, store, progress
         pieces = (Piece(job, store.missing(job)) for job in plan.jobs.values())
         self._backlog = deque(piece for piece in pieces if piece.replicates.size)
@@ -43,36 +46,37 @@ class Dispatch:
         self._steps_done, self._batch_size = 0, 1
 
     def run_locally(self, workers: int | None) -> None:
-        """Users' code always gets processes, so that its crash costs a run and not the study."""
-        count = min(workers or local_cores(), self.runs)
-        if not self._work.code:
+        """Users' code always gets new processes: they read it afresh, and survive its crashes."""
+        count, fork = min(workers or local_cores(), self.runs), False
+        if self._backlog and not self._work.code:
+            fork = can_fork()
             guess = sum(
                 replicates.size * (RUN_SECONDS + job.steps * STEP_SECONDS.get(job.engine, 0))
                 for job, replicates, _ in self._backlog
             )
-            if count == 1 or (workers is None and guess < WORTH_WORKERS):
-                self.run(this_process(), math.inf if count == 1 else WORTH_WORKERS)
+            self._rehearse(this_process())
+            if count == 1 or (workers is None and not fork and guess < WORTH_WORKERS):
+                self._drain(this_process(), math.inf if count == 1 else WORTH_WORKERS)
         if self._backlog:
-            with closing(LocalPool(count)) as pool:
-                self.run(pool)
+            with closing(LocalPool(count, fork)) as pool:
+                self.run(pool) if self._work.code else self._drain(pool)
 
-    def run(self, pool: Pool, for_seconds: float = math.inf) -> None:
-        if not self._backlog:
-            return
+    def run(self, pool: Pool) -> None:
+        self._rehearse(pool)
+        self._drain(pool)
+
+    def _drain(self, pool: Pool, for_seconds: float = math.inf) -> None:
         flying: dict[Future[Any], list[Piece]] = {}
-        try:
-            self._rehearse(pool)
-            stop = time.monotonic() + for_seconds
-            while flying or ((self._backlog or self._suspects) and time.monotonic() < stop):
-                self._progress(f"Running {self.runs:,} runs", self._steps_done, self._steps)
-                self._submit(pool, flying)
-                self._collect(pool, flying)
-        finally:
-            for future in flying:
-                future.cancel()
+        stop = time.monotonic() + for_seconds
+        while flying or ((self._backlog or self._suspects) and time.monotonic() < stop):
+            self._progress(f"Running {self.runs:,} runs", self._steps_done, self._steps)
+            self._submit(pool, flying)
+            if self._needed and self._steps_done > self._steps / 2:
+                import_module(self._needed.popleft())
+            self._collect(pool, flying)
 
     def _rehearse(self, pool: Pool) -> None:
-        self._progress("Loading (a first use compiles, which takes a while)", 0, None)
+        self._progress(pool.stage, 0, None)
         recipes = {job.kernels: job.recipe for job, _, _ in reversed(self._backlog)}
         future = _submitted(pool, rehearse, message(self._work, list(recipes.values())))
         if _died(pool, future):

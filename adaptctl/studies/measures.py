@@ -89,7 +89,7 @@ def has_costs(design: Design) -> bool:
 
 
 def error_marks(design: Design) -> Ints:
-    return log_spaced(design.run.steps) if learns(design) else np.zeros(0, np.int64)
+    return log_spaced(design.run.steps, per_decade=3) if learns(design) else np.zeros(0, np.int64)
 
 
 class Experiment:

@@ -1,10 +1,13 @@
 """Where batches run: a `concurrent.futures.Executor`, and how to keep it going."""
 
+import multiprocessing
 import os
+import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -25,6 +28,11 @@ class Pool:
     def slots(self) -> int:
         """How many batches to keep submitted."""
         return self._slots
+
+    @property
+    def stage(self) -> str:
+        """What is going on before the first run."""
+        return "Loading (a first use compiles, which takes a while)"
 
     def survives(self, error: BaseException) -> bool:
         """Whether this is the death of a worker, after which `recover` makes the pool usable."""
@@ -57,6 +65,7 @@ def local_cores() -> int:
 
 def _start_worker(parent: int) -> None:
     os.dup2(2, 1)  # what users' parts print must not land in the JSON on standard output
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends them
 
     def end_with_the_parent() -> None:
         while os.getppid() == parent:
@@ -66,32 +75,46 @@ def _start_worker(parent: int) -> None:
     threading.Thread(target=end_with_the_parent, daemon=True).start()
 
 
+def can_fork() -> bool:
+    """A fork starts at once, but another thread could hold a lock that it needs.
+
+    The progress bar's thread holds only those of the terminal, which workers do not use.
+    """
+    others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
+    return sys.platform == "linux" and all(type(t).__module__ == "rich.live" for t in others)
+
+
 class LocalPool(Pool):
-    """loky's processes do not import the main script again, so it needs no guard."""
+    """Neither forks nor loky's new processes import the main script, so it needs no guard."""
 
-    def __init__(self, workers: int) -> None:
-        self._workers = workers
-        super().__init__(self._started(), 2 * workers)
+    def __init__(self, workers: int, fork: bool) -> None:
+        self._workers, self._others = workers, set(multiprocessing.active_children())
+        super().__init__(self._started(fork), 2 * workers)
 
-    def _started(self) -> Any:
+    def _started(self, fork: bool) -> Any:
+        start: dict[str, Any] = {"initializer": _start_worker, "initargs": (os.getpid(),)}
+        if fork:
+            return ProcessPoolExecutor(self._workers, multiprocessing.get_context("fork"), **start)
         import loky
 
-        return loky.ProcessPoolExecutor(
-            self._workers,
-            initializer=_start_worker,
-            initargs=(os.getpid(),),
-            env=dict.fromkeys(_THREAD_COUNTS, "1"),
-        )
+        threads = dict.fromkeys(_THREAD_COUNTS, "1")
+        return loky.ProcessPoolExecutor(self._workers, env=threads, **start)
 
     def survives(self, error: BaseException) -> bool:
         return isinstance(error, BrokenExecutor)
 
     def recover(self) -> None:
         self.close()
-        self.executor = self._started()
+        self.executor = self._started(fork=False)
 
     def close(self) -> None:
-        self.executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
+        """Without waiting for the runs under way."""
+        if isinstance(self.executor, ProcessPoolExecutor):
+            for worker in set(multiprocessing.active_children()) - self._others:
+                worker.kill()
+            self.executor.shutdown()
+        else:
+            self.executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
 
 
 class DaskPool(Pool):
@@ -105,6 +128,10 @@ class DaskPool(Pool):
             self._counted_at = time.monotonic()
             self._slots = max(LEAST_BACKLOG, 2 * sum(self._client.nthreads().values()))
         return self._slots
+
+    @property
+    def stage(self) -> str:
+        return super().stage if self._client.nthreads() else "Waiting for the cluster's workers"
 
     def survives(self, error: BaseException) -> bool:
         from distributed import KilledWorker

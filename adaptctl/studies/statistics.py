@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from adaptctl.arrays import Floats, Ints
 
@@ -17,6 +16,8 @@ class Interval(NamedTuple):
 
 def mean_interval(values: Floats, confidence: float) -> Interval:
     """Student's t. One replicate gives no interval."""
+    from scipy.special import stdtrit
+
     count = np.isfinite(values).sum(axis=-1)
     origin = np.fmin.reduce(values, axis=-1, keepdims=True)  # equal values then have no spread
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -31,6 +32,8 @@ def mean_interval(values: Floats, confidence: float) -> Interval:
 
 def share_interval(flags: Floats, confidence: float) -> Interval:
     """Wilson's, which stays honest at shares of 0 and 1."""
+    from scipy.special import ndtri
+
     count, z = np.isfinite(flags).sum(axis=-1), ndtri((1 + confidence) / 2)
     with np.errstate(invalid="ignore", divide="ignore"):
         share = np.nansum(flags, axis=-1) / count

@@ -125,7 +125,7 @@ def test_one_worker_two_workers_threads_and_a_dask_cluster_agree(tmp_path):
 
 def test_failures_are_recorded_and_tried_again(cli, tmp_path):
     file, out = own_study(tmp_path, "raise", "", "die"), tmp_path / "out"
-    command = ["study", file, "--out", out, "--workers", 2, "--replicates", 1, "--no-report"]
+    command = ["study", file, "--out", out, "--workers", 1, "--replicates", 1, "--no-report"]
     first = cli(*command)
     assert first.status == 1 and "2 of 3 runs failed" in first.err
     runs = pd.read_csv(out / "runs.csv")
@@ -160,7 +160,7 @@ def test_a_killed_worker_or_main_process_changes_nothing(tmp_path):
 
     armed.touch()
     calm = {"study.paired": {"controller.options.bias": [0.0, 0.1, 0.2, 0.3]}}
-    survived = adaptctl.study(file, calm | {"controller.options.mischief": "die once"}, workers=2)
+    survived = adaptctl.study(file, calm | {"controller.options.mischief": "die once"}, workers=1)
     assert not armed.exists()
     runs = resumed.to_pandas("runs").drop(columns="controller.options.mischief")
     assert_same(runs, survived.to_pandas("runs"))
@@ -193,3 +193,24 @@ def test_a_script_needs_no_guard_and_may_define_its_own_class(tmp_path):
 
     assert printed() == ["2", "True", "2", "False"]
     assert printed() == ["0", "True", "0", "False"]
+
+
+FORKING = """
+import multiprocessing, adaptctl
+
+def kill_a_worker(stage, done, total):
+    if done and not killed and stage.startswith("Running"):
+        killed.append(multiprocessing.active_children()[0])
+        killed[0].kill()
+
+killed = []
+for workers, progress in ((2, kill_a_worker), (1, kill_a_worker)):
+    found = adaptctl.study("machine-repair", {"run.steps": 300}, workers=workers, progress=progress)
+    print(len(killed), found.summary["failed"], found.summary["cells"][0]["average_cost"])
+"""
+
+
+def test_built_in_parts_lose_nothing_when_a_worker_is_killed():
+    printed = subprocess.check_output([sys.executable, "-c", FORKING], env=ENVIRONMENT, text=True)
+    disturbed, calm = printed.splitlines()
+    assert disturbed == calm and calm.startswith("1 0 ")
