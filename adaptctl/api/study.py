@@ -77,7 +77,7 @@ def study(
     if folder is not None:
         folders.check_folder(folder)
     plan = plan_of(scenario, settings, vary, replicates, progress)
-    files = plan.scenario.files()
+    files = folders.scenario_files(plan)
     if folder is not None:
         folders.open_folder(folder)
     with closing(Store(plan, folder)) as store:

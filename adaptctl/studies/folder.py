@@ -9,6 +9,7 @@ from adaptctl.formats import record as folders
 from adaptctl.scenario.writing import MODEL_FILE
 from adaptctl.studies.plan import Plan
 
+AS_RUN = ".scenario-as-run.toml"  # users may edit scenario.toml for the next command
 TABLES = ("cells", "runs", "differences", "errors")
 _DERIVED = (
     "summary.json",
@@ -40,12 +41,16 @@ def stored_replicates(folder: Path) -> int | None:
     return folders.read_json(folder / "summary.json").get("replicates")
 
 
+def scenario_files(plan: Plan) -> dict[str, str | bytes]:
+    files = plan.scenario.files()
+    return files | {AS_RUN: files["scenario.toml"]}
+
+
 def clear_for(plan: Plan, folder: Path) -> None:
     """Leave no table beside a scenario that it does not belong to.
 
     Tables that this study will not give again are moved to earlier-N, and the others removed.
     """
-    files = plan.scenario.files()
     try:
         if plan.jobs.keys() >= set(stored_keys(folder)):
             for name in _DERIVED[:-1]:
@@ -56,7 +61,7 @@ def clear_for(plan: Plan, folder: Path) -> None:
             _set_aside(folder)
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror}") from None
-    for name, content in files.items():
+    for name, content in scenario_files(plan).items():
         folders.write_file(folder / name, content)
 
 
@@ -64,9 +69,9 @@ def _set_aside(folder: Path) -> None:
     places = (folder / f"earlier-{number}" for number in itertools.count(1))
     earlier = next(place for place in places if not place.exists())
     earlier.mkdir()
-    for name in (folders.MANIFEST, "scenario.toml", MODEL_FILE):
+    for name in (folders.MANIFEST, AS_RUN, MODEL_FILE):
         if (folder / name).is_file():
-            shutil.copyfile(folder / name, earlier / name)
+            shutil.copyfile(folder / name, earlier / name.replace(AS_RUN, "scenario.toml"))
     for name in _DERIVED:
         if (folder / name).exists():
             (folder / name).replace(earlier / name)

@@ -181,6 +181,12 @@ def test_the_command_writes_tables_resumes_and_reruns_a_row(cli, tmp_path):
     assert "would be another run" in cli("study", out, "--rerun", 3, "--replicates", 9).err
     assert "numbered from 0 to 3" in cli("study", out, "--rerun", 4).err
 
+    # An edit in the folder itself leaves the old tables with the scenario that made them.
+    text = (out / "scenario.toml").read_text()
+    (out / "scenario.toml").write_text(text.replace("seed = 1", "seed = 2"))
+    assert cli("study", out, *options).json()["reused_runs"] == 0
+    assert (out / "earlier-1" / "scenario.toml").read_text() == text
+
 
 def test_a_folder_that_is_taken_damaged_or_in_use_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
