@@ -157,7 +157,7 @@ class _ClassWriter:
             values, errors, unconverged = _cost_figures(*figures, run.span)
             found |= values
         progress("Second eigenvalue", 0, None)
-        second = closed.second_eigenvalue(1e-12 if run.chain.size < 100_000 else 1e-8)
+        second = closed.second_eigenvalue(1e-12 if run.chain.size < 100_000 else 1e-7)
         errors |= {"invariant_law": closed.law_error, "second_eigenvalue": second.error}
         unconverged += [k for k in ("invariant_law", "second_eigenvalue") if errors[k] > CONVERGED]
         progress("Mixing", 0, None)

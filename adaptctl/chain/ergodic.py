@@ -19,6 +19,7 @@ ALWAYS_ELIMINATE = 150  # states
 EXACT = 1e-10  # a bound above this is worth an elimination
 CONVERGED = 1e-6  # a bound above this, as a share of the figure's scale, is reported as unmet
 FIRST_TRY = 400  # steps
+ORDINARY_STEPS = 800
 MAX_STEPS = 50_000
 
 
@@ -27,9 +28,11 @@ class Effort(NamedTuple):
 
     iteration: float = 2e10
     elimination: float = MAX_OPERATIONS
+    stretch: float = 4.0  # how far a huge chain may overspend to get its ORDINARY_STEPS
 
     def steps(self, chain: Chain) -> float:
-        return min(MAX_STEPS, max(100, self.iteration / (chain.work + 5000)))
+        paid = self.iteration / (chain.work + 5000)
+        return min(MAX_STEPS, max(100, paid, min(self.stretch * paid, ORDINARY_STEPS)))
 
 
 USUAL_EFFORT = Effort()

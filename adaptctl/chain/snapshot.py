@@ -104,7 +104,7 @@ def _with_figures(
         return replace(known, skipped=f"the invariant law and second eigenvalue: {why}")
     members = classes.members(labels[0])
     operations = min(seconds, 10.0) / SECONDS_PER_OPERATION
-    effort = Effort(iteration=operations, elimination=10 * operations)
+    effort = Effort(iteration=operations, elimination=10 * operations, stretch=1.0)
     closed = ClosedClass(chain.among(members), int(classes.period[labels[0]]), effort)
     slow = "the chain mixes too slowly to settle during the run"
     if closed.law_error > TOLERANCE:

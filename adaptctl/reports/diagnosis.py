@@ -159,7 +159,10 @@ def _long_run(summary: Summary) -> list[Section]:
     if summary["has_costs"] and settling < math.inf:
         shortest = 10 ** math.ceil(math.log10(max(1000, 10 * settling)))
         lengths = [shortest * 100**k for k in range(3)]
-        bars = [f"±{_half_width(summary, n)} for {number(float(n))}" for n in lengths]
+        bars = [
+            f"±{_half_width(summary, n)} for {number(n if n < 10**15 else float(n))}"
+            for n in lengths
+        ]
         sentences.append(f"95% error bars of a settled run's mean cost: {', '.join(bars)} steps.")
     return [Section("Long run", sentences, ["figure", "value", "error"], rows)] * bool(rows)
 
