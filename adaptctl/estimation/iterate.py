@@ -9,12 +9,11 @@ pulls the row. A frozen iterate never commits, and what it has gathered is the m
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from adaptctl.arrays import Bools, Floats, Ints
-from adaptctl.estimation.contract import STEPS
 from adaptctl.estimation.layout import FIXED, layout_of, tables
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.jit import inner
@@ -106,26 +105,6 @@ def new_iterate(
         settings.report_every if isinstance(settings.report_every, int) else 0,
         False,
     )
-
-
-def frozen(state: Any) -> Any:
-    """A state that gathers and never moves. Its type is the same, and so is its compiled code."""
-    return state._replace(iterate=state.iterate._replace(frozen=True))
-
-
-def gathered(state: Any) -> Floats:
-    """(2, entries): a frozen state's total increment of each entry, and the advance of its clock.
-
-    The first over the second is the mean increment per unit gain.
-    """
-    iterate, parts = state.iterate, []
-    for rows in (iterate.transition, iterate.emission):
-        mass = rows.mass[..., None] + np.zeros(rows.raw.shape)
-        clock = np.full(mass.shape, state.tally[STEPS]) if rows.gain.by_steps else mass
-        parts.append(np.stack([(rows.sums - mass * rows.raw) * rows.free, clock]))
-    if iterate.shared_variance:
-        parts[1][..., VARIANCE] = parts[1][..., VARIANCE].sum(axis=2, keepdims=True)
-    return np.hstack([part.reshape(2, -1) for part in parts])
 
 
 @inner

@@ -122,7 +122,7 @@ def _smooth_forward(
     output: float,
     possible: bool,
 ) -> None:
-    """given[j] = sum_i P(i before the pair | j after it) * (earlier[i] + this pair's statistics)."""
+    """given[j] = sum_i P(i before the pair | j after it) (earlier[i] + this pair's statistics)."""
     (n, count), width = given.shape, raw.emission.shape[2]
     e = emission_index(raw, control)
     for j in range(n):

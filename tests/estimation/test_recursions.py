@@ -5,11 +5,11 @@ import itertools
 import numpy as np
 import pytest
 
-from adaptctl.estimation.iterate import frozen, gathered
 from adaptctl.estimation.layout import tables
 from adaptctl.estimation.methods import new_estimator
 from adaptctl.estimation.replay import replay
 from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.learning.increments import frozen, gathered
 from adaptctl.model.emission import Gaussian
 from adaptctl.model.model import Model
 from tests.models import MACHINE, MACHINE_GUESS, random_rows

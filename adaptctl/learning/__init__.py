@@ -1,0 +1,1 @@
+"""Whether and how fast a loop learns: the mean field and the Fisher information, by simulation."""
