@@ -36,15 +36,31 @@ def diagnose(
     settings: Mapping[str, Any] | None = None,
     *,
     at: str | Path | Model = "true",
+    learning: bool = False,
+    accuracy: float | None = None,
+    learning_steps: int | None = None,
     progress: Progress = silent,
 ) -> Diagnosis:
     """Analyse the closed loop with the policy frozen.
 
     `at` is the model that the policy is planned on: "true", "guess", a run's folder (for its final
     estimate) or a Model. `settings` override dotted keys, such as {"controller.window": 5}.
+
+    `learning` also simulates whether and how fast the estimator converges, for `learning_steps`
+    steps (by default what takes a few seconds), and how long a standard error of `accuracy` takes
+    (by default 0.01). Giving either of those turns it on.
     """
     loaded = load(scenario, settings)
     planned = _planned_on(at, loaded)
+    learned = None
+    learning_tables: dict[str, Table] = {}
+    if learning or accuracy is not None or learning_steps is not None:
+        from adaptctl.learning.analysis import analyse_learning
+
+        with naming(scenario):
+            learned, learning_tables = analyse_learning(
+                loaded, planned, accuracy=accuracy, steps=learning_steps, progress=progress
+            )
     with naming(scenario):
         progress("Planning", 0, None)
         loop = FrozenLoop(loaded, planned)
@@ -63,7 +79,8 @@ def diagnose(
     summary |= loop.verdict(run, summary)
     progress("The filter", 0, None)
     summary["filter"] = _continuous_factors(loaded, loop, run, summary, tables)
-    return Diagnosis(Record("diagnosis", strict(summary), tables), run, loop)
+    summary["learning"] = learned
+    return Diagnosis(Record("diagnosis", strict(summary), tables | learning_tables), run, loop)
 
 
 def _planned_on(at: str | Path | Model, scenario: Scenario) -> Model:

@@ -16,6 +16,18 @@ def command(
             help="The model that the policy is planned on; for a run, its final estimate.",
         ),
     ] = "true",
+    learning: Annotated[
+        bool,
+        typer.Option("--learning", help="Also simulate whether and how fast learning converges."),
+    ] = False,
+    accuracy: Annotated[
+        float | None,
+        typer.Option(help="The standard error that --learning counts steps for; by default 0.01."),
+    ] = None,
+    learning_steps: Annotated[
+        int | None,
+        typer.Option(help="Steps that --learning simulates; more give smaller error bars."),
+    ] = None,
     graph: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Export the joint chain's graph as GraphML."),
@@ -34,7 +46,15 @@ def command(
 
         if graph is not None:
             check_new_file(graph)
-        result = diagnose(scenario, parse_assignments(assignments), at=at, progress=progress)
+        result = diagnose(
+            scenario,
+            parse_assignments(assignments),
+            at=at,
+            learning=learning,
+            accuracy=accuracy,
+            learning_steps=learning_steps,
+            progress=progress,
+        )
     common.deliver(result, as_json, out, report)
     if graph is not None:
         result.export_graph(graph)

@@ -20,7 +20,7 @@ from adaptctl.learning.field import BATCHES, mean_field, predicted_rate, spectru
 from adaptctl.learning.increments import schedule_of
 from adaptctl.learning.information import fisher_information
 from adaptctl.learning.paths import ode_path, real_runs
-from adaptctl.learning.streams import FrozenLoop, Stream, steady
+from adaptctl.learning.streams import Stream, StreamSource, steady
 from adaptctl.loop.design import Design
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress, silent
@@ -37,7 +37,7 @@ def analyse_learning(
     design: Design,
     planned_on: Model | None = None,
     *,
-    accuracy: float = 0.01,
+    accuracy: float | None = None,
     steps: int | None = None,
     progress: Progress = silent,
 ) -> tuple[dict[str, Any], Tables]:
@@ -45,6 +45,7 @@ def analyse_learning(
 
     The mean field is always taken at the truth. `steps` is the length of the simulated stream.
     """
+    accuracy = 0.01 if accuracy is None else accuracy
     _check(design, accuracy, steps)
     left_out = [line for line in design.departures() if line not in steady(design).departures()]
     design, truth = steady(design), design.model
@@ -71,8 +72,8 @@ def analyse_learning(
     work = _step_work(settings, point, size) if learns else scoring
     if not 0 < size <= MAX_PARAMETERS or scoring * FEWEST_STEPS > 2 * LIMIT:
         summary["skipped"].append(
-            f"With {size:,} free parameters in {len(truth.states):,} states, the model is too large "
-            "to analyse. Put zeros in the guess, or list parts of it under estimator.known."
+            f"With {size:,} free parameters in {len(truth.states):,} states, the model is too "
+            "large to analyse. Put zeros in the guess, or list parts of it in estimator.known."
             if size
             else "Nothing is left to learn: every parameter is known or fixed by zeros."
         )
@@ -84,11 +85,11 @@ def analyse_learning(
     )
 
     progress("Simulating the loop with its estimate frozen", 0, None)
-    stream = FrozenLoop(design, point).draw(steps)
+    stream = StreamSource(design, point).draw(steps)
     batches = stream.batches(BATCHES + 1)
     information = at_truth = fisher_information(point, layout, batches)
     if planned_on is not None and not is_truth(planned_on, point):
-        other = FrozenLoop(design, planned_on).draw(steps).batches(BATCHES + 1)
+        other = StreamSource(design, planned_on).draw(steps).batches(BATCHES + 1)
         information = fisher_information(point, layout, other)
     summary["fisher"] = describe_information(information, point, layout, accuracy, tables)
     if not learns:

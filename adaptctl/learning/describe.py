@@ -85,7 +85,9 @@ def describe_paths(
         for (name, kind), column in zip(kinds.items(), zip(*rows, strict=True), strict=True)
     }
     late = (runs.steps >= runs.steps[-1] / 30) & (errors > 0)
-    slope = np.polyfit(*np.log([runs.steps[late], errors[late]]), 1)[0] if late.sum() > 2 else None
+    slope = (
+        np.polyfit(np.log(runs.steps[late]), np.log(errors[late]), 1)[0] if late.sum() > 2 else None
+    )
     return {
         "count": len(runs.entries),
         "steps": int(runs.steps[-1]),

@@ -10,7 +10,7 @@ from adaptctl.arrays import Floats
 from adaptctl.estimation.layout import flatten
 from adaptctl.learning.coordinates import units, with_entries
 from adaptctl.learning.increments import Schedule, increments
-from adaptctl.learning.streams import FrozenLoop
+from adaptctl.learning.streams import StreamSource
 from adaptctl.loop.design import Design
 from adaptctl.loop.simulation import Simulation
 from adaptctl.progress import Progress
@@ -40,7 +40,7 @@ def ode_path(
     the Jacobian's spectral radius, which bounds a stable step.
     """
     guess, memory = design.guess, design.estimator.memory
-    loop, theta = FrozenLoop(design, guess), guess.parameters
+    loop, theta = StreamSource(design, guess), guess.parameters
     steps, shown = [0.0], [flatten(theta)]
     counts, elapsed, deadline = np.zeros(shown[0].size), 0.0, math.inf
     while steps[-1] < horizon and len(steps) <= MAX_EVALUATIONS and time.process_time() < deadline:
@@ -73,7 +73,8 @@ def ode_path(
 def real_runs(design: Design, horizon: int, progress: Progress) -> Path:
     """The estimates of independent runs of the adaptive loop, at log-spaced steps."""
     marks = np.unique(np.geomspace(1, horizon, POINTS).round().astype(int)).tolist()
-    loop, runs = Simulation(design), []
+    loop = Simulation(design)
+    runs: list[list[Floats]] = []
     start = loop.snapshot()
     loop.advance(1)
     began = time.process_time()

@@ -32,7 +32,7 @@ def steady(design: Design) -> Design:
     return other
 
 
-class FrozenLoop:
+class StreamSource:
     """The true plant, under a controller that plans on the model it is given and never learns."""
 
     def __init__(self, design: Design, planned_on: Model) -> None:

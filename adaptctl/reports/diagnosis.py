@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from adaptctl.reports import learning
 from adaptctl.reports.findings import Findings, Section, number, some_of
 
 Summary = dict[str, Any]
@@ -19,7 +20,11 @@ FIGURES = {
 def findings(summary: Summary) -> Findings:
     is_loop = summary["subject"] == "loop"
     verdict = [*_ergodicity(summary), *_cost(summary), *_slowness(summary), *_caveats(summary)]
-    sections = [Section("Verdict", verdict), *_long_run(summary), _structure(summary)]
+    sections = [Section("Verdict", verdict)]
+    if learned := summary.get("learning"):
+        sections = [Section("Verdict", verdict + learning.verdict(learned))]
+        sections += learning.sections(learned)
+    sections += [*_long_run(summary), _structure(summary)]
     sections += [*_classes(summary), *_sensitivities(summary)]
     if is_loop:
         sections += [_filter(summary["filter"]), _settings(summary)]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
+from adaptctl.reports import learning_figures
 from adaptctl.reports.style import COLOURS, MARKERS, Plot, log_axis, new_figure
 
 MOST_BARS = 12
@@ -32,6 +33,8 @@ def figures(record: Record) -> dict[str, Plot]:
     if "forgetting" in tables:
         plots["forgetting"] = _forgetting(tables["forgetting"], tables["continuity"])
         plots["beliefs"] = _beliefs(tables["beliefs"], summary["filter"]["mean_belief"])
+    if summary.get("learning"):
+        plots |= learning_figures.figures(record)
     return plots
 
 
