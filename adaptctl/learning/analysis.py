@@ -1,7 +1,7 @@
 """All of `diagnose --learning`, as a summary and tables."""
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,10 +15,17 @@ from adaptctl.estimation.layout import (
 )
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.learning.coordinates import expected_events, is_truth, nearest_to_truth
-from adaptctl.learning.describe import Tables, describe_information, describe_paths
-from adaptctl.learning.field import BATCHES, mean_field, predicted_rate, spectrum
-from adaptctl.learning.increments import schedule_of
-from adaptctl.learning.information import fisher_information
+from adaptctl.learning.describe import (
+    Summary,
+    Tables,
+    describe_field,
+    describe_information,
+    describe_paths,
+    describe_spectrum,
+)
+from adaptctl.learning.field import BATCHES, Spectrum, mean_field, predicted_rate, spectrum
+from adaptctl.learning.increments import Schedule, schedule_of
+from adaptctl.learning.information import Information, fisher_information
 from adaptctl.learning.paths import ode_path, real_runs
 from adaptctl.learning.streams import Stream, StreamSource, steady
 from adaptctl.loop.design import Design
@@ -28,7 +35,7 @@ from adaptctl.progress import Progress, silent
 FEWEST_STEPS, USUAL_STEPS, MOST_STEPS = 20_000, 1_000_000, 20_000_000
 # Work is counted in rough nanoseconds, by formula, so that a result does not depend on the machine.
 AIM, LIMIT = 2e9, 2e10
-MAX_PARAMETERS = 3000
+MAX_INFORMATION, MAX_JACOBIAN = 5000, 1000  # parameters
 LONGEST_PATH = 200_000
 ENOUGH_EVENTS = 30  # for the mean of an entry's increments to be near normal
 
@@ -40,7 +47,7 @@ def analyse_learning(
     accuracy: float | None = None,
     steps: int | None = None,
     progress: Progress = silent,
-) -> tuple[dict[str, Any], Tables]:
+) -> tuple[Summary, Tables]:
     """The Fisher information is that of the policy for `planned_on`, by default the true model.
 
     The mean field is always taken at the truth. `steps` is the length of the simulated stream.
@@ -54,101 +61,132 @@ def analyse_learning(
     point = nearest_to_truth(truth, design.guess, settings) if learns else truth
     layout = layout_of(point, settings)
     size = layout.entry.size
-    summary: dict[str, Any] = {
+    summary: Summary = {
         "method": settings.method if learns else "none",
         "as_printed": settings.as_printed,
-        "memory": settings.memory,
         "parameters": size,
-        "verdict": None,
         "truth_in_reach": is_truth(point, truth),
         "true_zeros": layout_of(design.guess, settings).entry.size - size if learns else 0,
         "left_out": left_out,
         "skipped": [],
-        "steps": 0,
-        **dict.fromkeys(("mean_field", "jacobian", "predicted_rate", "runs", "fisher")),
+        "starved": [],
+        "starved_count": 0,
+        **dict.fromkeys(("verdict", "steps", "mean_field", "jacobian", "runs", "fisher")),
+        **dict.fromkeys(("predicted_rate", "rate_at_gain_one_over_k")),
     }
-    tables: Tables = {}
-    scoring = _step_work(EstimatorSettings(method="rml"), point, size)
-    work = _step_work(settings, point, size) if learns else scoring
-    if not 0 < size <= MAX_PARAMETERS or scoring * FEWEST_STEPS > 2 * LIMIT:
-        summary["skipped"].append(
-            f"With {size:,} free parameters in {len(truth.states):,} states, the model is too "
-            "large to analyse. Put zeros in the guess, or list parts of it in estimator.known."
-            if size
-            else "Nothing is left to learn: every parameter is known or fixed by zeros."
+    analysis = _Analysis(design, point, layout, steps, progress, summary, {})
+    if not size:
+        summary["skipped"].append("No parameter is free: all are known, or fixed by zeros.")
+        return summary, {}
+    information = analysis.add_information(planned_on, accuracy)
+    if learns:
+        analysis.add_mean_field(information)
+    return summary, analysis.tables
+
+
+@dataclass(frozen=True)
+class _Analysis:
+    design: Design
+    point: Model  # the truth, as near as the estimator can come to it
+    layout: Layout
+    steps: int | None  # as the user asked
+    progress: Progress
+    summary: Summary
+    tables: Tables
+
+    def _draw(self, planned_on: Model, work: float) -> Stream:
+        self.progress("Simulating the loop with its estimate frozen", 0, None)
+        affordable = int(np.clip(round(AIM / work, -4), FEWEST_STEPS, USUAL_STEPS))
+        return StreamSource(self.design, planned_on).draw(self.steps or affordable)
+
+    def _too_large(self, what: str, work: float, most: float = math.inf) -> bool:
+        """Steps that the user chose buy a hundred times the patience, up to `most` parameters."""
+        size = self.layout.entry.size
+        if size <= most and work * (self.steps or FEWEST_STEPS) <= LIMIT * (
+            100 if self.steps else 1
+        ):
+            return False
+        advice = "Put zeros in the guess, or list parts of it in estimator.known."
+        if size <= most and work * FEWEST_STEPS <= 100 * LIMIT:
+            advice = f"To wait for it, ask for {FEWEST_STEPS} learning steps."
+        self.summary["skipped"].append(
+            f"Skipped, as too slow with {size:,} parameters: {what}. {advice}"
         )
-        return summary, tables
-    differentiates = work * (size + 1) * FEWEST_STEPS <= LIMIT or steps is not None
-    load = scoring + learns * work * (1 + size * differentiates)
-    summary["steps"] = steps = steps or int(
-        np.clip(round(AIM / load, -4), FEWEST_STEPS, USUAL_STEPS)
-    )
+        return True
 
-    progress("Simulating the loop with its estimate frozen", 0, None)
-    stream = StreamSource(design, point).draw(steps)
-    batches = stream.batches(BATCHES + 1)
-    information = at_truth = fisher_information(point, layout, batches)
-    if planned_on is not None and not is_truth(planned_on, point):
-        other = StreamSource(design, planned_on).draw(steps).batches(BATCHES + 1)
-        information = fisher_information(point, layout, other)
-    summary["fisher"] = describe_information(information, point, layout, accuracy, tables)
-    if not learns:
-        return summary, tables
-
-    slots = _exercised(point, layout, stream)
-    summary["starved"] = entry_names(np.delete(layout.entry, slots), point)
-    if not slots.size or work * steps > 10 * LIMIT:
-        summary["skipped"].append(
-            f"A step of {settings.method} is too slow on this model for its mean field."
-            if slots.size
-            else "The loop shows no parameter often enough for a mean field."
+    def add_information(self, planned_on: Model | None, accuracy: float) -> Information | None:
+        """Gives the information under the policy for the truth, whichever one is reported."""
+        point, layout = self.point, self.layout
+        work = _step_work(EstimatorSettings(method="rml"), point, layout.entry.size)
+        if self._too_large("the Fisher information", work, MAX_INFORMATION):
+            return None
+        policies = [point]
+        if planned_on is not None and not is_truth(planned_on, point):
+            policies.append(planned_on)
+        found = [
+            fisher_information(point, layout, self._draw(model, work).batches(BATCHES + 1))
+            for model in policies
+        ]
+        self.summary["fisher"] = describe_information(
+            found[-1], point, layout, accuracy, self.tables
         )
-        return summary, tables
-    field = mean_field(settings, point, layout, slots, batches)
-    columns = {
-        "parameter": np.array(entry_names(layout.entry[slots], point), object),
-        "value": field.value,
-        "error": field.error,
-    }
-    tables["learning_mean_field"] = columns
-    summary["mean_field"] = {"is_zero": field.is_zero, "largest_score": field.scores.max()}
-    summary["mean_field"] |= {name: column.tolist() for name, column in columns.items()}
-    summary["verdict"] = "undecided" if field.is_zero else "no equilibrium"
-    if not differentiates:
-        summary["skipped"].append(
-            f"The Jacobian and the paths were skipped: they need {size + 1:,} passes over the "
-            "stream. Give the number of steps yourself to have them all the same."
+        return found[0]
+
+    def add_mean_field(self, information: Information | None) -> None:
+        settings, point, layout, summary = (
+            self.design.estimator,
+            self.point,
+            self.layout,
+            self.summary,
         )
-        return summary, tables
+        work = _step_work(settings, point, layout.entry.size)
+        if self._too_large("the mean field", work):
+            return
+        passes = layout.entry.size + 1
+        differentiates = not self._too_large(
+            "the Jacobian and the paths", work * passes, MAX_JACOBIAN
+        )
+        stream = self._draw(point, work * passes if differentiates else work)
+        slots, batches = _exercised(point, layout, stream), stream.batches(BATCHES + 1)
+        summary["steps"] = len(stream.outputs)
+        summary["starved"] = entry_names(np.delete(layout.entry, slots)[:100], point)
+        summary["starved_count"] = layout.entry.size - slots.size
+        if not slots.size:
+            return
+        field = mean_field(settings, point, layout, slots, batches)
+        summary["mean_field"] = describe_field(field, point, layout, self.tables)
+        summary["verdict"] = "undecided" if field.is_zero else "no equilibrium"
+        if not differentiates:
+            return
 
-    found, schedule = (
-        spectrum(settings, point, layout, field, batches, progress),
-        schedule_of(settings, design.guess),
-    )
-    values = found.eigenvalues
-    tables["learning_eigenvalues"] = {
-        "real": values.real,
-        "imaginary": values.imag,
-        "error": found.errors,
-    }
-    summary["jacobian"] = {k: v.tolist() for k, v in tables["learning_eigenvalues"].items()}
-    flat = found.has_flat_direction or (at_truth.flat and settings.method != "ls")
-    if field.is_zero and flat and found.stable is None:
-        summary["verdict"] = "not identified"
-    elif field.is_zero and found.stable is not None:
-        summary["verdict"] = "stable" if found.stable else "unstable"
-    if summary["verdict"] == "stable":
-        forgets = settings.memory < math.inf
-        summary["predicted_rate"] = 0.0 if forgets else predicted_rate(found.slowest, schedule)
-        summary["rate_at_gain_one_over_k"] = min(0.5, found.slowest)
+        found = spectrum(settings, point, layout, field, batches, self.progress)
+        summary["jacobian"] = describe_spectrum(found, self.tables)
+        blind = information is not None and information.flat > 0 and settings.method != "ls"
+        if field.is_zero and found.stable is not None:
+            summary["verdict"] = "stable" if found.stable else "unstable"
+        elif field.is_zero and (blind or found.has_flat_direction):
+            summary["verdict"] = "not identified"
+        schedule = schedule_of(settings, self.design.guess)
+        if summary["verdict"] == "stable":
+            forgets = settings.memory < math.inf
+            summary["predicted_rate"] = 0.0 if forgets else predicted_rate(found.slowest, schedule)
+            summary["rate_at_gain_one_over_k"] = min(0.5, found.slowest)
+        self._add_paths(schedule, found, information, len(stream.outputs))
 
-    horizon = int(np.clip(min(design.run.steps, 2 * AIM / (8 * work)), 100, LONGEST_PATH))
-    runs = real_runs(design, horizon, progress)
-    samples = int(np.clip(min(steps / 50, AIM / (200 * work)), 2000, 50_000))
-    fastest = max(float(np.abs(values).max()), 1.0)
-    ode = ode_path(design, schedule, int(runs.steps[-1]), samples, fastest, progress)
-    summary["runs"] = describe_paths(ode, runs, design, point, at_truth, tables)
-    return summary, tables
+    def _add_paths(
+        self, schedule: Schedule, found: Spectrum, information: Information | None, steps: int
+    ) -> None:
+        design = self.design
+        size = layout_of(design.guess, design.estimator).entry.size
+        work = _step_work(design.estimator, design.guess, size)
+        horizon = min(design.run.steps, int(np.clip(AIM / (4 * work), 1000, LONGEST_PATH)))
+        runs = real_runs(design, horizon, self.progress)
+        samples = int(np.clip(min(steps / 50, AIM / (200 * work)), 2000, 50_000))
+        fastest = max(float(np.abs(found.eigenvalues).max()) - 2 * found.noise, 1.0)
+        ode = ode_path(design, schedule, int(runs.steps[-1]), samples, fastest, self.progress)
+        self.summary["runs"] = describe_paths(
+            ode, runs, design, self.point, information, self.tables
+        )
 
 
 def _check(design: Design, accuracy: float, steps: int | None) -> None:

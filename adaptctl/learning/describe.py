@@ -1,4 +1,4 @@
-"""The information and the paths as plain data: each gives its summary and adds its tables."""
+"""Each finding as plain data: each gives its summary and adds its tables."""
 
 from typing import Any
 
@@ -7,18 +7,38 @@ import numpy as np
 from adaptctl.arrays import Floats
 from adaptctl.estimation.layout import FIXED, Layout, entry_names, flatten, layout_of
 from adaptctl.learning.coordinates import units
+from adaptctl.learning.field import MeanField, Spectrum
 from adaptctl.learning.information import Information
 from adaptctl.learning.paths import Path
 from adaptctl.loop.design import Design
 from adaptctl.model.model import Model
 
+Summary = dict[str, Any]
 Tables = dict[str, dict[str, np.ndarray]]
 SHOWN_PATHS, SHOWN_MATRIX = 6, 200  # parameters
 
 
+def _as_lists(table: dict[str, np.ndarray]) -> Summary:
+    return {name: column.tolist() for name, column in table.items()}
+
+
+def describe_field(field: MeanField, point: Model, layout: Layout, tables: Tables) -> Summary:
+    names = np.array(entry_names(layout.entry[field.slots], point), object)
+    tables["learning_mean_field"] = {"parameter": names, "value": field.value, "error": field.error}
+    verdict = {"is_zero": field.is_zero, "largest_score": field.scores.max()}
+    return verdict | _as_lists(tables["learning_mean_field"])
+
+
+def describe_spectrum(found: Spectrum, tables: Tables) -> Summary:
+    values = found.eigenvalues
+    table = {"real": values.real, "imaginary": values.imag, "error": found.errors}
+    tables["learning_eigenvalues"] = table
+    return _as_lists(table)
+
+
 def describe_information(
     information: Information, point: Model, layout: Layout, accuracy: float, tables: Tables
-) -> dict[str, Any]:
+) -> Summary:
     names = np.array(entry_names(layout.entry, point), object)
     entries = np.array(entry_names(information.entries, point), object)
     _, once = np.unique(entries, return_index=True)  # a shared variance fills several entries
@@ -33,7 +53,7 @@ def describe_information(
             "information": information.matrix.ravel(),
         }
 
-    def direction(k: int) -> dict[str, Any]:
+    def direction(k: int) -> Summary:
         weights = information.directions[:, k]
         largest = np.argsort(-np.abs(weights))[:4]
         weights = weights * np.sign(weights[largest[0]])
@@ -41,6 +61,7 @@ def describe_information(
         return {"information": information.strengths[k], "weights": parts}
 
     return {
+        "steps": information.steps,
         "eigenvalues": information.strengths.tolist(),
         "flat_directions": information.flat,
         "weakest": [direction(k) for k in range(min(3, names.size))],
@@ -51,8 +72,13 @@ def describe_information(
 
 
 def describe_paths(
-    ode: Path, runs: Path, design: Design, point: Model, information: Information, tables: Tables
-) -> dict[str, Any]:
+    ode: Path,
+    runs: Path,
+    design: Design,
+    point: Model,
+    information: Information | None,
+    tables: Tables,
+) -> Summary:
     layout, true = layout_of(design.guess, design.estimator), flatten(point.parameters)
     learned, unit = layout.slot != FIXED, units(design.guess.parameters)
 
@@ -60,7 +86,9 @@ def describe_paths(
         return np.sqrt(np.mean((entries - true)[..., learned] ** 2, axis=-1))
 
     errors = np.sqrt(np.mean(error(runs.entries) ** 2, axis=0))
-    variance = (information.variances * units(point.parameters)[information.entries] ** 2).sum()
+    variance = np.inf
+    if information is not None:
+        variance = float(information.variances @ units(point.parameters)[information.entries] ** 2)
     tables["learning_errors"] = {
         "step": runs.steps,
         "runs": errors,

@@ -54,12 +54,13 @@ class Spectrum:
 
     eigenvalues: np.ndarray
     errors: Floats  # of the real parts
+    noise: float  # the spectral radius of the Jacobian's error, which grows with its size
 
     @property
     def stable(self) -> bool | None:
         """None where the simulation cannot tell the slowest direction from a flat one."""
         margins = np.maximum(SURE * self.errors, FLAT)
-        if (self.eigenvalues.real > margins).any():
+        if (self.eigenvalues.real > margins + self.noise).any():
             return False
         return True if (self.eigenvalues.real < -margins).all() else None
 
@@ -108,8 +109,11 @@ def spectrum(
         theta[slot] += nudge
         nudged = point.with_parameters(unpack(layout, theta, parameters))
         columns.append((means(increments(settings, nudged, batches)) - base) / nudge)
-    values = np.sort_complex(np.linalg.eigvals(np.stack(columns, axis=2)))[:, ::-1]
-    return Spectrum(values[0], _jackknife(values[1:].real))
+    matrices = np.stack(columns, axis=2)
+    values = np.sort_complex(np.linalg.eigvals(matrices))[:, ::-1]
+    one_error = (matrices[1::2] - matrices[2::2]).sum(axis=0)
+    noise = float(np.abs(np.linalg.eigvals(one_error)).max())
+    return Spectrum(values[0], _jackknife(values[1:].real), noise)
 
 
 def predicted_rate(slowest: float, schedule: Schedule) -> float:

@@ -19,7 +19,7 @@ from adaptctl.model.emission import GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Model
 
 # rml is, on average, a Gauss-Newton step with this gain. Its refits of early data are left out.
-NEWTON_GAIN = Gain(scale=1.0, decay=1.0, offset=100.0, by_steps=True)
+NEWTON_GAIN = Gain(scale=1.0, decay=1.0, offset=1.0, by_steps=True)
 
 
 class Increments(NamedTuple):
@@ -69,10 +69,15 @@ def gathered(state: Any) -> Floats:
     return np.hstack([part.reshape(2, -1) for part in parts])
 
 
-def increments(settings: EstimatorSettings, theta: Model, batches: list[Stream]) -> Increments:
-    """Along one stream. Its first batch only lets the filter and the like forget their start."""
+def increments(
+    settings: EstimatorSettings, theta: Model, batches: list[Stream], damping: float = 0.0
+) -> Increments:
+    """Along one stream. Its first batch only lets the filter and the like forget their start.
+
+    rml holds back entries near zero; `damping` is that hold's weight beside one step's information.
+    """
     if settings.method == "rml":
-        return _newton_increments(settings, theta, batches)
+        return _newton_increments(settings, theta, batches, damping)
     state, sums = frozen(new_estimator(settings, theta)), []
     for controls, outputs, before, after in batches:
         seen = {"before": before, "after": after} if settings.method == "ls" else {}
@@ -82,15 +87,18 @@ def increments(settings: EstimatorSettings, theta: Model, batches: list[Stream])
 
 
 def _newton_increments(
-    settings: EstimatorSettings, theta: Model, batches: list[Stream]
+    settings: EstimatorSettings, theta: Model, batches: list[Stream], damping: float
 ) -> Increments:
     layout = layout_of(theta, settings)
     scores = ScoreSums(layout, theta.parameters, theta.initial)
     gradients = np.diff([scores.add(*batch[:2]).gradient for batch in batches], axis=0)
     unit = units(theta.parameters)[layout.entry]
-    information = (scores.information * np.outer(unit, unit) + np.eye(unit.size)) / scores.steps
-    moves = np.linalg.solve(information, (gradients * unit).T).T * unit
     moving, slopes = jacobian(layout)
+    room = (lower_room(theta.parameters) / np.maximum(units(theta.parameters), 1e-300))[moving]
+    hold = damping * (10 / np.minimum(room, 1) + 3 / room**2) + 1 / scores.steps
+    ridge = slopes.T * hold @ slopes  # over all entries, so it matters not which are dependent
+    information = scores.information * np.outer(unit, unit) / scores.steps + ridge
+    moves = np.linalg.solve(information, (gradients * unit).T).T * unit
     total = np.zeros((len(moves), layout.slot.size))
     total[:, moving] = moves @ slopes.T
     lengths = np.array([[len(batch.outputs)] for batch in batches[1:]])

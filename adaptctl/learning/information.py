@@ -17,6 +17,7 @@ from adaptctl.model.model import Model
 class Information:
     """Directions and variances are in the units of `coordinates.units`."""
 
+    steps: int
     matrix: Floats  # in theta itself
     strengths: Floats  # eigenvalues, weakest first
     directions: Floats  # one in each column
@@ -41,4 +42,6 @@ def fisher_information(point: Model, layout: Layout, batches: list[Stream]) -> I
     flat = strengths * steps < 1.0
     variances = loadings[:, ~flat] @ (1 / strengths[~flat])
     variances[loadings[:, flat].sum(axis=1) > 0.01 * UNINFORMED**2] = np.inf
-    return Information(matrix, strengths, directions, int(flat.sum()), entries, variances)
+    return Information(
+        scores.steps, matrix, strengths, directions, int(flat.sum()), entries, variances
+    )

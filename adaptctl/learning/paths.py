@@ -48,7 +48,8 @@ def ode_path(
         progress("Following the ODE", math.log1p(now), math.log1p(horizon))
         loop.plan_on(theta)
         batches = loop.draw(samples).batches(5)
-        found = increments(design.estimator, guess.with_parameters(theta), batches)
+        damping = 1 / min(now + 1, samples)
+        found = increments(design.estimator, guess.with_parameters(theta), batches, damping)
         deadline = min(deadline, time.process_time() + SECONDS)
         field = found.mean()
         pace = found.clock.sum(axis=0) / (samples - len(batches[0].outputs))  # counts per step

@@ -24,8 +24,8 @@ def verdict(summary: Summary) -> list[str]:
                 "would drift off even if it started there."
             ),
             "not identified": (
-                f"Learning cannot find the whole truth: {method} has an equilibrium there, but "
-                "nothing pulls it back along some directions."
+                f"Learning may not find the whole truth: {method} has an equilibrium there, but "
+                "the simulation shows no pull back to it along some directions."
             ),
             "undecided": (
                 f"The truth is an equilibrium of {method}, but this simulation does not show "
@@ -41,10 +41,10 @@ def verdict(summary: Summary) -> list[str]:
             "as guessed.",
             said,
         ]
-    if starved := summary.get("starved"):
+    if starved := summary["starved_count"]:
         sentences.append(
-            f"That leaves out {len(starved):,} of {summary['parameters']:,} parameters, which the "
-            f"loop shows too seldom to judge: {some_of(starved, 3)}."
+            f"That leaves out {starved:,} of {summary['parameters']:,} parameters, which the "
+            f"loop shows too seldom to judge, such as {summary['starved'][0]}."
         )
     return sentences + summary["skipped"]
 
@@ -127,7 +127,7 @@ def _information(summary: Summary) -> Section:
     needed, accuracy = fisher["steps_by_parameter"], number(fisher["accuracy"])
     if open_ := [name for name, steps in needed.items() if steps == "inf"]:
         first = (
-            f"Under this policy, {summary['steps']:,} steps leave {len(open_):,} of the model's "
+            f"Under this policy, {fisher['steps']:,} steps leave {len(open_):,} of the model's "
             f"entries undetermined: {some_of(open_, 3)}. If a control is seldom used, a higher "
             "temperature helps; otherwise more has to be known in advance."
         )

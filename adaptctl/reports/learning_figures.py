@@ -107,7 +107,7 @@ def _errors(table: Table, rate: float | None) -> Plot:
         slope = 2 * runs[-1] * (steps[late] / steps[-1]) ** -rate
         axes.plot(steps[late], slope, color="black", linestyle=":", label=f"slope -{rate:.2g}")
     log_axis(axes, "x")
-    if runs.max() > 0:
+    if runs.max() > 3 * runs.min():
         log_axis(axes, "y")
     axes.set(xlabel="step", ylabel="error (root mean square)")
     axes.legend()
@@ -119,7 +119,9 @@ def _errors(table: Table, rate: float | None) -> Plot:
 
 
 def _information(tables: dict[str, Table], summary: dict[str, Any]) -> Plot:
-    needed = {key: column[:SHOWN] for key, column in tables["learning_steps_needed"].items()}
+    needed = tables["learning_steps_needed"]
+    first = max(0, np.isinf(needed["steps"]).sum() - SHOWN // 4)  # leave room for some figures
+    needed = {key: column[first : first + SHOWN] for key, column in needed.items()}
     steps, strengths = needed["steps"], tables["learning_information_spectrum"]["information"]
     figure, (left, right) = new_figure(1, 2, max(2.6, 1 + 0.2 * steps.size), width_ratios=(3, 2))
     finite = np.isfinite(steps)
@@ -141,7 +143,7 @@ def _information(tables: dict[str, Table], summary: dict[str, Any]) -> Plot:
         left.set_xlim(steps[finite].min() / 10, steps[finite].max() * 10)
     else:
         left.set_xticks([])
-    least = 1 / summary["steps"]
+    least = 1 / summary["fisher"]["steps"]
     right.plot(np.arange(strengths.size) + 1, np.maximum(strengths, least / 10), "o")
     right.axhline(least, color="black", linewidth=0.8, linestyle="--")
     log_axis(right, "y")
