@@ -9,9 +9,11 @@ import pytest
 import adaptctl
 from adaptctl.errors import InputError
 from adaptctl.estimation.layout import layout_of
+from adaptctl.estimation.scores import ScoreSums
 from adaptctl.learning.analysis import analyse_learning
 from adaptctl.learning.field import BATCHES, Spectrum, mean_field
 from adaptctl.learning.streams import StreamSource, steady
+from adaptctl.loop.simulation import Simulation
 from adaptctl.model.emission import Gaussian, Poisson
 from adaptctl.model.model import Model
 from adaptctl.reports import learning as words
@@ -48,7 +50,7 @@ def test_rspe_as_printed_has_no_equilibrium_at_the_truth():
     assert summary["verdict"] == "no equilibrium" and summary["predicted_rate"] is None
     field = tables["learning_mean_field"]
     assert (field["value"] < -30 * field["error"]).all()  # away from switching, toward A = I
-    assert summary["runs"]["ode_error"] == pytest.approx(0.099, abs=0.002)
+    assert summary["runs"]["ode_error"] == pytest.approx(0.1, abs=0.005)  # at A = I
     assert paper(as_printed=True, target="fixed")[0]["verdict"] == "stable"
 
 
@@ -131,12 +133,16 @@ def test_feedback_starves_the_rows_of_a_control_that_is_never_used():
 def test_the_information_is_that_of_the_policy_asked_for():
     scenario = adaptctl.load("machine-repair", {"estimator.method": "none"})
     informed, misled = (
-        analyse_learning(scenario, model, steps=100_000)[0]["fisher"]["steps_by_parameter"]
+        analyse_learning(scenario, model, steps=100_000)[0]["fisher"]["eigenvalues"]
         for model in (None, scenario.guess)
     )
-    # Planned on the guess, the controller seldom repairs.
-    assert misled["transition.repair[worn, good]"] > 3 * informed["transition.repair[worn, good]"]
-    assert misled["transition.run[worn, good]"] < informed["transition.run[worn, good]"] / 3
+    trace = Simulation(scenario.with_settings({"run.seed": 2}), engine="compiled").trace_until(
+        100_000
+    )
+    scores = ScoreSums(layout_of(MACHINE, scenario.estimator), MACHINE.parameters, MACHINE.initial)
+    wanted = np.linalg.eigvalsh(scores.add(trace.control, trace.output).information) / 100_000
+    np.testing.assert_allclose(misled, wanted, rtol=0.1)
+    assert misled[0] > 10 * informed[0]  # a controller that seldom repairs sees more of the wear
 
 
 def test_a_wrong_known_part_puts_the_truth_out_of_reach():
@@ -199,6 +205,6 @@ def test_the_command_gives_the_verdict_the_tables_and_the_plots(cli, tmp_path):
     )
     assert done.status == 0 and "rspe as printed has no equilibrium" in done.out
     page = (tmp_path / "d" / "report.html").read_text()
-    assert all(text in page for text in ("mean step per unit gain", "real runs", "imaginary part"))
+    assert all(text in page for text in ("mean field at the truth", "real runs", "Jacobian"))
     assert (tmp_path / "d" / "learning_information.parquet").is_file()
     assert cli("diagnose", "ford-moore-1", "--json").json()["learning"] is None
