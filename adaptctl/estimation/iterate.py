@@ -159,10 +159,11 @@ def _commit_laws(rows: Rows, first: int, last: int, age: float) -> None:
                 gain = min(gain_at(rows.gain, rows.visits[u, i]), 1.0 / max(mass, 1e-30))
             low = False
             for j in range(width):
-                move = gain * (sums[u, i, j] - mass * raw[u, i, j]) if free[u, i, j] else 0.0
+                pull = sums[u, i, j] - mass * raw[u, i, j]
                 sums[u, i, j] = 0.0
-                raw[u, i, j] += move
-                low |= (move != 0.0) & (raw[u, i, j] < floor)
+                if free[u, i, j] and pull != 0.0:
+                    raw[u, i, j] += gain * pull
+                    low |= raw[u, i, j] < floor
             if low:
                 room, excess = 1.0, 0.0
                 for j in range(width):

@@ -75,7 +75,11 @@ def _dot(a: Floats, b: Floats) -> float:
 
 @inner
 def smooth(ring: LagRing, transition: Floats) -> None:
-    """From the newest pair back to the oldest. The caps matter only in states ruled out."""
+    """From the newest pair back to the oldest.
+
+    The filter scaled each likelihood, so beta stays near 1 and waits on no division. Its cap
+    matters only in states that the past rules out.
+    """
     (slots, n), beta, ahead = ring.alpha.shape, ring.beta, ring.ahead
     t, fresh = ring.newest[0], True
     for _ in range(slots):
@@ -85,9 +89,9 @@ def smooth(ring: LagRing, transition: Floats) -> None:
         for i in range(n):
             beta[i] = _dot(transition[ring.controls[t], i], ahead[t])
             total += ring.alpha[t, i] * beta[i]
-        fresh = total < TINY  # past and future disagree by more than a float can hold
+        fresh = not 1e-50 < total < 1e50  # past and future disagree beyond repair
         scale = 0.0 if fresh else 1.0 / total
         for j in range(n):
             ahead[t, j] *= scale
-            beta[j] = min(beta[j] * scale, 1.0 / TINY)
+            beta[j] = min(beta[j], 1.0 / TINY)
         t = t - 1 if t else slots - 1
