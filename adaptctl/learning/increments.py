@@ -18,9 +18,6 @@ from adaptctl.learning.streams import Stream
 from adaptctl.model.emission import GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Model
 
-# rml is, on average, a Gauss-Newton step with this gain. Its refits of early data are left out.
-NEWTON_GAIN = Gain(scale=1.0, decay=1.0, offset=1.0, by_steps=True)
-
 
 class Increments(NamedTuple):
     """By batch and entry. `total / clock` is the mean increment per unit gain."""
@@ -107,10 +104,15 @@ def _newton_increments(
 
 def schedule_of(settings: EstimatorSettings, guess: Model) -> Schedule:
     first = guess.parameters
-    gains, averaging, floor = [NEWTON_GAIN] * 2, False, SCALE_FLOOR * lower_room(first)
-    if settings.method != "rml":
-        iterate = new_estimator(settings, guess).iterate  # type: ignore[attr-defined]
-        both, averaging = (iterate.transition, iterate.emission), iterate.averaging
+    state: Any = new_estimator(settings, guess)
+    if settings.method == "rml":  # on average a Gauss-Newton step, whose damping serves as offset
+        gains = [Gain(state.forgetting.scale, state.forgetting.decay, 1.0, by_steps=True)] * 2
+        averaging, floor = False, SCALE_FLOOR * lower_room(first)
+    else:
+        both, averaging = (
+            (state.iterate.transition, state.iterate.emission),
+            state.iterate.averaging,
+        )
         gains = [rows.gain for rows in both]
         floor = np.concatenate([rows.floor.repeat(rows.raw.shape[2]) for rows in both])
     sizes = [table.size for table in first[:2]]
