@@ -20,7 +20,7 @@ from tests.models import random_costs, random_model
 COLUMNS = {"control": "action", "timing": "control-first"}
 
 
-def coverage(truth, logs=150, steps=2000):
+def coverage(truth, logs=150, steps=2000, first_seed=100):
     """The share of 90% intervals that hold the true saving against the first rule."""
     name = next(iter(truth.rules))
     quick = {"compare.draws": 100, "compare.search": False, "compare.episodes": 0}
@@ -28,7 +28,11 @@ def coverage(truth, logs=150, steps=2000):
     in_use = rule_policy(truth, name).exact(truth.model).average_cost
     covered = []
     for seed in range(logs):
-        logging = {"controller.rule": name, "estimator.method": "none", "run.seed": 100 + seed}
+        logging = {
+            "controller.rule": name,
+            "estimator.method": "none",
+            "run.seed": first_seed + seed,
+        }
         trace = Simulation(truth.with_settings(logging), engine="compiled").trace_until(steps)
         fit = adaptctl.fit(trace.output, control=trace.control, timing="control-first", guess=truth)
         fitted = fit.scenario(quick | {"run.seed": seed})

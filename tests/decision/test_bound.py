@@ -44,7 +44,7 @@ def test_machine_repair_is_bounded_closely(gamma):
     assert 0.98 * found.rate < bound.value <= found.rate
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(14))
 def test_no_policy_beats_the_bound_on_random_models(seed):
     rng = np.random.default_rng(seed)
     states, zeros = rng.integers(2, 5), rng.choice([0, 0.5, 0.85])

@@ -41,7 +41,8 @@ def test_a_short_horizon_is_reported_with_one_that_works():
     assert losses["horizon_too_short"]
     assert f"controller.horizon={losses['advice']['horizon']}" in repr(result)
     assert "Horizon 4" in repr(result)
-    again = adaptctl.compare(slowly_wearing(), {"controller.horizon": losses["horizon"]["horizon"]})
+    longer = {"controller.horizon": losses["horizon"]["horizon"], "compare.episodes": 0}
+    again = adaptctl.compare(slowly_wearing(), longer)
     assert by_name(again)["greedy"]["average_cost"] == pytest.approx(losses["horizon"]["value"])
     assert by_name(again)["controller"]["average_cost"] < 0.25
     assert not again.summary["losses"]["horizon_too_short"]
@@ -97,6 +98,12 @@ def test_a_simulation_that_has_not_settled_says_so():
     short = adaptctl.compare(scenario, QUICK | {"compare.steps": 80_000})
     assert "still drifting" in repr(short)
     assert by_name(adaptctl.compare(scenario, QUICK))["greedy"]["converged"]
+
+
+def test_a_controller_of_ones_own_is_simulated():
+    scenario = wearing(controller={"component": "tests.loop.parts:Alternator"})
+    own = by_name(adaptctl.compare(scenario, QUICK | {"compare.steps": 4000}))["controller"]
+    assert (own["method"], own["average_cost"]) == ("simulated", renewal_cost(2, 0.05, 8))
 
 
 def test_the_exported_files_are_the_policy(tmp_path):
