@@ -16,8 +16,9 @@ MAX_COST = 1e100
 
 @dataclass(frozen=True, eq=False)
 class Costs:
-    """c[u][i, j, y] = table[row[u, i, j], y], where an axis of length 1 means no dependence.
+    """Step costs, final costs and the discount. Build them with `Costs.of`.
 
+    c[u][i, j, y] = table[row[u, i, j], y], where an axis of length 1 means no dependence.
     These are always costs. `rewards` records that the user thinks in their negatives.
     """
 

@@ -52,7 +52,7 @@ def measure():
             )
 
         timed("new shop --like maintenance", folder)
-        fit = "fit maintenance-log.csv FITFLAGS"
+        fit = "fit maintenance-log.csv --output quality --states 2"
         yield warm("--help", 0.4)
         yield cold("run machine-repair", 40)
         yield warm("run machine-repair", 2.5)
