@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from adaptctl.control.rules import rule_words
-from adaptctl.decision.doubt import Drawn, central, on_plants
+from adaptctl.decision.doubt import Drawn, central, on_plants, optimism
 from adaptctl.decision.policy import Figures, Policy, greedy_form, rule_policy
 from adaptctl.errors import InputError
 from adaptctl.formats.record import Table
 from adaptctl.model import checks
+from adaptctl.model.model import Model
 from adaptctl.progress import Progress
 from adaptctl.scenario.scenario import Scenario
 
@@ -86,6 +87,7 @@ class Savings:
         self._drawn: Drawn | None = None
         self._held: Drawn | None = None  # with the unidentified rows held at their estimates
         self._unidentified: list[str] = []
+        self._optimism: float | None = None
         if not scenario.uncertainty:
             return
         from adaptctl.fitting.uncertainty import draw_models, unidentified_rows
@@ -94,22 +96,31 @@ class Savings:
         size = model.transition.size + model.emission.size
         count = min(scenario.compare.draws, max(20, MAX_DRAWN // size))
 
-        def drawn(among: dict[str, Policy], hold: bool) -> Drawn:
+        def plants(hold: bool) -> list[Model]:
             random = np.random.default_rng(scenario.run.seed)
-            plants = draw_models(model, scenario.uncertainty, count, random, hold)
-            return on_plants(among, plants, steps, progress)
+            return draw_models(model, scenario.uncertainty, count, random, hold)
 
-        self._drawn = drawn(policies, False)
+        self._drawn = on_plants(policies, drawn := plants(False), steps, progress)
+        self._optimism = optimism(policies[GREEDY], drawn, self._drawn.costs[GREEDY])
         self._unidentified = unidentified_rows(scenario.uncertainty)
         if self._unidentified and scenario.rules:
-            self._held = drawn({k: v for k, v in policies.items() if k != CONTROLLER}, True)
+            among = {name: policy for name, policy in policies.items() if name != CONTROLLER}
+            self._held = on_plants(among, plants(True), steps, progress)
+
+    def _allowance(self, name: str) -> float:
+        """What a planned policy may cost beyond its figures on the drawn plants."""
+        policy = self._policies[name]
+        planned = policy.controller.method == "gibbs" and not policy.components
+        return (self._optimism or 0.0) * planned
 
     def _saving(self, name: str, against: str, drawn: Drawn | None) -> dict[str, Any]:
         own, other = self._figures[name], self._figures[against]
         interval, chance = other.interval(self._level, own), None
         if drawn is not None:
             savings = drawn.costs[against] - drawn.costs[name]
-            interval, chance = central(savings, self._level), (savings > self._tie).mean()
+            (low, high), chance = central(savings, self._level), (savings > self._tie).mean()
+            shift = (self._allowance(against) - self._allowance(name)) * (drawn is self._drawn)
+            interval = low + min(shift, 0.0), high + max(shift, 0.0)
         if name == against:
             interval, chance = (0.0, 0.0), None
         saving = other.average_cost - own.average_cost
@@ -117,12 +128,14 @@ class Savings:
 
     def row(self, name: str, baseline: str) -> dict[str, Any]:
         found, level = self._figures[name], self._level
-        interval = central(self._drawn.costs[name], level) if self._drawn else found.interval(level)
+        low, high = (
+            central(self._drawn.costs[name], level) if self._drawn else found.interval(level)
+        )
         return {
             "name": name,
             "description": described(self._policies[name]),
             "average_cost": found.average_cost,
-            "interval": interval,
+            "interval": (low, high + self._allowance(name)),
             "risk_sensitive_rate": found.rate,
             **self._saving(name, baseline, self._drawn),
             "method": "exact" if found.runs is None else "simulated",
@@ -141,6 +154,7 @@ class Savings:
             return None
         return {
             "draws": len(self._drawn.costs[GREEDY]),
+            "optimism": self._optimism,
             "unidentified": self._unidentified,
             "simulated": self._drawn.simulated,
             "steps": self._drawn.steps,

@@ -1,17 +1,20 @@
 """A fitted model is not the truth: frozen policies on plants drawn from the fit's uncertainty."""
 
 from collections.abc import Mapping
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.decision.policy import Policy
+from adaptctl.decision.policy import Policy, greedy_form
+from adaptctl.errors import InputError
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress
 
 CHAIN_WORK = 40_000  # past this, simulating each plant is quicker than solving it
 FEWEST_STEPS = 2000
+REPLANS, REPLAN_BUDGET = 24, 100_000_000
 
 
 class Drawn(NamedTuple):
@@ -35,6 +38,29 @@ def on_plants(
             else:
                 by_plant[k] = policy.exact(plant).average_cost
     return Drawn({name: costs[policy] for name, policy in policies.items()}, simulated, each)
+
+
+def optimism(greedy: Policy, plants: list[Model], its_costs: Floats) -> float | None:
+    """How much too good a policy looks near the model that it was planned on.
+
+    Each plant stands in for a fit, and the fitted model for the truth. Planning on the plant gains
+    something there, and loses something on the truth. None where planning so often is too costly.
+    """
+    if greedy.chain_work > CHAIN_WORK:
+        return None
+    own, amounts = greedy.exact(greedy.guess).average_cost, []
+    for plant, cost in zip(plants[:REPLANS], its_costs, strict=False):
+        design = copy(greedy)
+        design.model = plant
+        other = greedy_form(design, planner="exact", budget=REPLAN_BUDGET)
+        try:
+            if other.chain_work > 10 * CHAIN_WORK:
+                return None
+        except InputError:  # past the budget
+            return None
+        gain = cost - other.exact(plant).average_cost
+        amounts.append(gain + other.exact(greedy.guess).average_cost - own)
+    return max(0.0, float(np.mean(amounts)))
 
 
 def central(values: Floats, level: float) -> tuple[float, float]:

@@ -167,6 +167,11 @@ def _approximate(summary: Summary) -> list[str]:
         )
         if any(row["risk_sensitive_rate"] is None for row in rows):
             sentences[-1] += " Simulation cannot give a risk-sensitive rate."
+    if doubt and doubt["optimism"] is None:
+        sentences.append(
+            "A policy looks slightly too good near the model that it was planned on. This one is "
+            "too large for that to be estimated, so its intervals do not allow for it."
+        )
     if doubt and doubt["simulated"]:
         sentences.append(
             f"On each drawn plant, {some_of(doubt['simulated'])} ran for {doubt['steps']:,} "
@@ -218,6 +223,11 @@ def _policies(summary: Summary) -> Section:
     sentences = ["Costs are per step, in the long run."]
     if not risky:
         sentences.append("At gamma = inf the risk-sensitive rate is the average cost.")
+    if summary["uncertainty"] and summary["uncertainty"]["optimism"]:
+        sentences.append(
+            f"Intervals allow {number(summary['uncertainty']['optimism'], 2)} for a policy's "
+            "looking too good near the model that it was planned on."
+        )
     if summary["discount"] < 1:
         sentences.append("The discount shapes the plan and the episodes, but not these figures.")
     if summary["costs_are_negated_rewards"]:

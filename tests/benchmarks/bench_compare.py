@@ -20,7 +20,7 @@ from tests.models import random_costs, random_model
 COLUMNS = {"control": "action", "timing": "control-first"}
 
 
-def coverage(truth, logs=150, steps=2000, first_seed=100):
+def coverage(truth, logs=150, steps=2000):
     """The share of 90% intervals that hold the true saving against the first rule."""
     name = next(iter(truth.rules))
     quick = {"compare.draws": 100, "compare.search": False, "compare.episodes": 0}
@@ -31,7 +31,7 @@ def coverage(truth, logs=150, steps=2000, first_seed=100):
         logging = {
             "controller.rule": name,
             "estimator.method": "none",
-            "run.seed": first_seed + seed,
+            "run.seed": 100 + seed,
         }
         trace = Simulation(truth.with_settings(logging), engine="compiled").trace_until(steps)
         fit = adaptctl.fit(trace.output, control=trace.control, timing="control-first", guess=truth)

@@ -8,6 +8,8 @@ import adaptctl
 from adaptctl import Categorical, Gaussian, InputError, Model, Scenario
 from adaptctl.chain.long_run import evaluate
 from adaptctl.chain.memory import FiniteMemoryController
+from adaptctl.chain.planned import frozen
+from adaptctl.decision.doubt import optimism
 from adaptctl.decision.policy import greedy_form
 from adaptctl.scenario.bundled import bundled_folder
 from adaptctl.scenario.load import loads
@@ -57,8 +59,6 @@ def test_a_short_window_is_reported():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_graph_of_a_greedy_policy_costs_what_its_whole_table_does(seed):
-    from adaptctl.chain.planned import frozen
-
     rng = np.random.default_rng(seed)
     model, costs = random_model(rng, 2, 3, 3, 0.6 * (seed % 2)), random_costs(rng, 2, 3, 3)
     policy = greedy_form(Scenario(model, costs, controller={"horizon": 3, "window": 3, "gamma": 2}))
@@ -157,6 +157,22 @@ def test_the_bundled_log_leads_to_a_saving_with_no_python(cli, tmp_path):
     saving = by_name(adaptctl.compare(truth, QUICK))["calendar"]["average_cost"] - on_truth
     low, high = stored.summary["savings"][0]["saving_interval"]
     assert 0 < low < saving < high
+
+
+def test_optimism_is_what_replanning_gains_on_a_plant_and_loses_on_the_fit():
+    # Blind, with a long window: the fit repairs on a calendar, and so does a plant's own policy.
+    def policy(wear):
+        return greedy_form(wearing(wear, 3.0, [[1.0], [1.0]], controller={"window": 28}))
+
+    def period(wear):
+        return min(range(2, 25), key=lambda n: renewal_cost(n, wear, 3))
+
+    def regret(planned_on, wear):
+        return renewal_cost(period(planned_on), wear, 3) - renewal_cost(period(wear), wear, 3)
+
+    fitted, plants = policy(0.1), [policy(0.1).model, policy(0.03).model]
+    found = optimism(fitted, plants, np.array([fitted.exact(m).average_cost for m in plants]))
+    assert 0 < found == pytest.approx((regret(0.1, 0.03) + regret(0.03, 0.1)) / 2)
 
 
 def test_a_win_that_rests_on_an_unseen_control_is_reported(tmp_path):
