@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptctl.arrays import Ints
-from adaptctl.control.windows import decisions
+from adaptctl.control.windows import policy_of_length
 from adaptctl.decision.graph import NEVER, PolicyGraph
 from adaptctl.decision.policy import EXACT_WORK, Policy, greedy_form
 from adaptctl.formats.record import Table
@@ -43,7 +43,7 @@ def history_table(policy: Policy) -> Table:
     code, length, control = arising.code, arising.length, arising.graph.control
     if table_is_complete(policy):
         codes = [np.arange(pairs**count) for count in range(state.window + 1)]
-        laws = [decisions(state, some, count)[0] for count, some in enumerate(codes)]
+        laws = [policy_of_length(state, count) for count in range(state.window + 1)]
         code, control = np.concatenate(codes), np.concatenate(laws).argmax(axis=1)
         length = np.repeat(np.arange(len(codes)), [len(some) for some in codes])
     order = np.lexsort((code, length))

@@ -12,9 +12,10 @@ from adaptctl.chain.chain import MAX_EDGES
 from adaptctl.chain.ergodic import Effort
 from adaptctl.chain.long_run import evaluate
 from adaptctl.chain.memory import FiniteMemoryController, fits, step_work
+from adaptctl.chain.planned import frozen
 from adaptctl.control import steps
 from adaptctl.control.controller import Controller
-from adaptctl.control.windows import decision_work, decisions
+from adaptctl.control.windows import decision_work
 from adaptctl.decision.graph import Histories, PolicyGraph, histories_of
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.design import Design
@@ -144,17 +145,9 @@ class Policy(Design):
 
     @cached_property
     def _tables(self) -> FiniteMemoryController:
-        state = self.planned.state
-        controls, _, cells = state.problem.emission.shape
-        if self.graph is not None:
-            return self.graph.as_controller(controls)
-        if state.successor.size:
-            return FiniteMemoryController(state.policy, state.successor[:, :, :-1])
-        *opening, policy = (
-            decisions(state, np.arange((controls * cells) ** length), length)[0]
-            for length in range(state.window + 1)
-        )
-        return FiniteMemoryController(policy, opening=opening)
+        if self.graph is None:
+            return frozen(self.planned)
+        return self.graph.as_controller(len(self.guess.controls))
 
     def exact(self, plant: Model, gamma: float = math.inf) -> Figures:
         """For a policy whose `chain_work` is finite."""

@@ -165,7 +165,7 @@ def test_optimism_is_what_replanning_gains_on_a_plant_and_loses_on_the_fit():
         return greedy_form(wearing(wear, 3.0, [[1.0], [1.0]], controller={"window": 28}))
 
     def period(wear):
-        return min(range(2, 25), key=lambda n: renewal_cost(n, wear, 3))
+        return 1 + int(policy(wear).graph.control.argmax())
 
     def regret(planned_on, wear):
         return renewal_cost(period(planned_on), wear, 3) - renewal_cost(period(wear), wear, 3)
