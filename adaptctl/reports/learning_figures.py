@@ -120,7 +120,8 @@ def _errors(table: Table, rate: float | None) -> Plot:
 
 def _information(tables: dict[str, Table], summary: dict[str, Any]) -> Plot:
     needed = tables["learning_steps_needed"]
-    first = max(0, np.isinf(needed["steps"]).sum() - SHOWN // 4)  # leave room for some figures
+    surplus = np.isinf(needed["steps"]).sum() - SHOWN // 4  # leave room for some figures
+    first = max(0, min(surplus, needed["steps"].size - SHOWN))
     needed = {key: column[first : first + SHOWN] for key, column in needed.items()}
     steps, strengths = needed["steps"], tables["learning_information_spectrum"]["information"]
     figure, (left, right) = new_figure(1, 2, max(2.6, 1 + 0.2 * steps.size), width_ratios=(3, 2))
