@@ -33,7 +33,8 @@ def figures(record: Record) -> dict[str, Plot]:
     if study.ranking.size > 1 and summary["mode"] == "simulate":
         plots["differences"] = _differences(study, record.tables["differences"])
     if "errors" in record.tables and np.nansum(record.tables["errors"]["aligned_rmse"]) > 0:
-        plots["errors"] = _errors(study, record.tables["errors"])
+        errors = {"errors": _errors(study, record.tables["errors"])}
+        plots = errors | plots if study.objective == "aligned_rmse" else plots | errors
     return plots or {"runs": _runs(study, record.tables["runs"])}
 
 
@@ -44,6 +45,7 @@ class _Axis:
         rows = list(zip(*(cells[key].tolist() for key in names), strict=True))
         distinct = list(dict.fromkeys(rows))
         numeric = len(names) == 1 and cells[next(iter(names))].dtype.kind in "if"
+        self.ordered = numeric or any(str(row[0]).isdigit() for row in distinct)
         distinct = sorted(distinct) if numeric else distinct
         places = {row: place for place, row in enumerate(distinct)}
         self.place = np.array([places[row] for row in rows])
@@ -56,7 +58,7 @@ class _Axis:
     def label(self, axes: Any, which: str = "x", scaled: bool = True) -> None:
         getattr(axes, f"set_{which}label")(self.title)
         scaled, positions = scaled and self.scaled, self.positions
-        if scaled and positions[0] > 0 and positions[-1] > 20 * positions[0]:
+        if scaled and 0 < 20 * positions[0] < positions[-1] > 4 * np.median(positions):
             log_axis(axes, which)
         elif not scaled or (len(positions) <= 8 and positions.dtype.kind == "i"):
             kept = slice(None, None, -(-len(self.labels) // MAX_TICKS))
@@ -128,6 +130,7 @@ def _lines(study: _Study, axes: list[_Axis]) -> Plot:
         for number, line in enumerate(chosen):
             rows = drawn[series[drawn] == line]
             style = _style(number) | ({"marker": ""} if rows.size > 50 else {})
+            style |= {} if across.ordered or others else {"ls": ""}
             bars = study.bars(name, rows) if rows.size <= 200 else None
             x = across.positions[across.place[rows]]
             panel.errorbar(x, cells[name][rows], bars, capsize=2, elinewidth=0.8, **style)
@@ -189,15 +192,17 @@ def _frontier(study: _Study, name: str) -> Plot:
     figure, axes = new_figure(height=3.6)
     styles = (_style(1) | {"ls": "", "mfc": "white", "label": "beaten"}, _style(0))
     for rows, style in zip((beaten, edge), styles, strict=True):
-        bars = [study.bars(n, rows) if study.count <= 100 else None for n in (name, "average_cost")]
+        bars = [
+            study.bars(n, rows) if rows.size <= MAX_LABELS else None for n in (name, "average_cost")
+        ]
         options = {"label": "frontier", "rasterized": rows.size > MAX_VECTOR_POINTS} | style
         if rows.size:
             axes.errorbar(mean[rows], risk[rows], *bars, elinewidth=0.6, **options)
-    spans = [np.nanmax(v) - np.nanmin(v) or 1.0 for v in (mean, risk)]
+    spans = [np.ptp(limits) for limits in (axes.get_xlim(), axes.get_ylim())]
     labelled: list[int] = []
     for cell in [*edge, *(beaten if study.count <= MAX_LABELS else ())][: 4 * MAX_LABELS]:
         apart = np.maximum(
-            np.abs(mean[labelled] - mean[cell]) / spans[0] / 0.12,
+            np.abs(mean[labelled] - mean[cell]) / spans[0] / (0.012 * (2 + len(study.label(cell)))),
             np.abs(risk[labelled] - risk[cell]) / spans[1] / 0.05,
         )
         if np.isfinite(mean[cell] + risk[cell]) and (apart > 1).all():

@@ -1,5 +1,6 @@
 """Where batches run: a `concurrent.futures.Executor`, and how to keep it going."""
 
+import logging
 import multiprocessing
 import os
 import signal
@@ -122,16 +123,21 @@ class DaskPool(Pool):
         super().__init__(client.get_executor(pure=False), LEAST_BACKLOG)
         self._client, self._owned, self._counted_at = client, owned, -float("inf")
 
+    def _threads(self) -> int:
+        with suppress(Exception):  # a lost cluster shows in the batches
+            return sum(self._client.nthreads().values())
+        return 0
+
     @property
     def slots(self) -> int:
         if time.monotonic() > self._counted_at + 5:  # workers come and go
             self._counted_at = time.monotonic()
-            self._slots = max(LEAST_BACKLOG, 2 * sum(self._client.nthreads().values()))
+            self._slots = max(LEAST_BACKLOG, 2 * self._threads())
         return self._slots
 
     @property
     def stage(self) -> str:
-        return super().stage if self._client.nthreads() else "Waiting for the cluster's workers"
+        return super().stage if self._threads() else "Waiting for the cluster's workers"
 
     def survives(self, error: BaseException) -> bool:
         from distributed import KilledWorker
@@ -142,7 +148,12 @@ class DaskPool(Pool):
         with suppress(Exception):  # the cluster may be gone
             self.executor.shutdown(wait=False)
         if self._owned:
-            self._client.close()
+            before = logging.root.manager.disable
+            logging.disable(logging.ERROR)  # Dask logs a traceback if its scheduler has gone
+            try:
+                self._client.close()
+            finally:
+                logging.disable(before)
 
 
 def connect(scheduler: str) -> DaskPool:

@@ -52,6 +52,12 @@ def rms_interval(values: Floats, confidence: float) -> Interval:
     return Interval(root, root / factor, root * factor, square.runs)
 
 
+def linear_in_rms(values: Floats) -> Floats:
+    """Terms whose mean is the root mean square, and whose spread gives the delta method's error."""
+    root = np.sqrt(mean_interval(values**2, 0.5).value)[..., None]
+    return (root + values**2 / np.maximum(root, 1e-300)) / 2
+
+
 def clearly_above(batch_means: Floats, margin: Floats, confidence: float) -> Floats:
     """1 where the mean's whole interval lies above the margin, else 0; NaN if unknown."""
     low = mean_interval(batch_means, confidence).low

@@ -16,6 +16,7 @@ from adaptctl.studies.plan import Job, Plan
 from adaptctl.studies.statistics import (
     Interval,
     clearly_above,
+    linear_in_rms,
     mean_interval,
     rms_interval,
     share_interval,
@@ -151,8 +152,8 @@ class Tables:
 
     def difference(self, name: str, cells: Ints, others: Ints, confidence: float) -> Interval:
         """Run by run, between replicates that share their random numbers."""
-        paired = self.linear[name][cells] - self.linear[name][others]
-        found = mean_interval(paired, confidence)
+        runs = linear_in_rms(self.linear[name]) if name in ERRORS else self.linear[name]
+        found = mean_interval(runs[cells] - runs[others], confidence)
         return found._replace(low=found.value, high=found.value) if self._measures.exact else found
 
     def differences(self, pairs: list[tuple[int, int]] | None = None) -> Table:

@@ -50,6 +50,10 @@ def test_differences_are_paired(grid):
     found = grid.difference(0, 3).set_index("figure").loc["average_cost"]
     expected = stats.ttest_rel(costs[0], costs[3]).confidence_interval()
     assert (found["difference_low"], found["difference_high"]) == pytest.approx(expected)
+    cells, found = grid.to_pandas(), grid.difference(0, 3)
+    assert found["difference"].tolist() == pytest.approx(
+        [cells[name][0] - cells[name][3] for name in found["figure"]]
+    )
     assert grid.summary["best"] == costs.mean().argmin()
     assert len(grid.to_pandas("differences").query("figure == 'cvar'")) == 12
 
