@@ -19,7 +19,7 @@ from adaptctl.studies.plan import Job, Plan
 from adaptctl.studies.pools import LocalPool, Pool, can_fork, local_cores, this_process
 from adaptctl.studies.store import Store
 
-BATCH_SECONDS = 0.4
+BATCH_SECONDS = 0.8
 SECONDS_PER_SLOT = 0.005  # batches grow with a cluster, so that its scheduler keeps up
 WORTH_WORKERS = 2.0  # seconds of work that repay starting processes
 RUN_SECONDS = 1e-3

@@ -2,9 +2,9 @@
 
 The machine-repair scenario with rml, without the informed baseline and chain diagnostics. Each
 study is the whole `adaptctl study` command on all cores, from its start to its CSV files, with no
-report. The driver's rate is that of one warm run in this process. Overhead is all the processor
-time of the command and its workers, less the driver's own on the same runs. Memory is the peak of
-the sum over those processes.
+report. The driver's rate is that of a warm run in this process, before and after. Overhead is all
+the processor time of the command and its workers, less the driver's own on the same runs. Memory is
+the peak of the sum over those processes.
 """
 
 import os
@@ -90,9 +90,11 @@ def compilations():
 
 def measure():
     cores = local_cores()
-    alone = sum(driver_seconds(100_000, t) for t in TEMPERATURES) / len(TEMPERATURES)
+    timings = [driver_seconds(100_000, t) for t in TEMPERATURES]
     command(10, 1, [0.2])
     elapsed, busy, _, _ = command(100_000, 500, TEMPERATURES)
+    timings += [driver_seconds(100_000, t) for t in TEMPERATURES]
+    alone = sum(timings) / len(timings)
     rates = f"{200 / elapsed:.3g} million steps a second, against {cores} x {0.1 / alone:.3g}"
     name = "2,000 runs of 100,000 steps, share of the driver's rate times the cores"
     yield Figure(name, 100 * 2000 * alone / cores / elapsed, "%", (">=", 80), rates)
