@@ -15,7 +15,7 @@ from adaptctl.model.model import Model, Parameters
 
 MAX_ENUMERATED, MAX_SEARCHED = 7, 200  # states: every order is tried; pairs are swapped
 UNINFORMED = 12**-0.5  # the standard deviation of a probability about which nothing is known
-WIDEST_ONLINE = 0.1  # scores taken at a moving estimate lend a little information to every ridge
+WIDEST_ONLINE = 0.1
 ZERO = 1e-7  # a probability or rate below this is held at the boundary
 
 
@@ -127,7 +127,13 @@ def uncertainty(
     """Of an online estimator's estimate; None for a method that keeps no information matrix."""
     if not isinstance(state, rml.RmlState):
         return None
-    information = rml.information(state)
+    # Scores taken at a moving estimate lend a little information to every ridge. So a direction
+    # too faint to fix a parameter counts as open.
+    units = _units_and_room(state.estimate)[0][state.layout.entry]
+    scales = np.outer(units, units)
+    strengths, directions = np.linalg.eigh(rml.information(state) * scales)
+    strengths = np.where(strengths * WIDEST_ONLINE**2 < 1, np.minimum(strengths, 1), strengths)
+    information = (directions * strengths) @ directions.T / scales
     return uncertainty_from(information, state.layout, state.estimate, guess, widest=WIDEST_ONLINE)
 
 

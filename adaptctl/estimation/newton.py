@@ -13,8 +13,10 @@ from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Parameters
 
 DAMPING = 10.0  # each parameter resists a step as if it had been seen this often
-# The prior's counts in each row are WEAKEST + BRACING * (open share)^3, and at most STRONGEST.
-WEAKEST, BRACING, STRONGEST = 0.3, 2500.0, 7.0
+# The prior's counts in each row are WEAKEST + BRACING * (open share)^3. Their ceiling starts low,
+# so that rare rows are not blurred, and gains one count in every STEPS_PER_COUNT.
+WEAKEST, BRACING = 0.3, 2500.0
+FIRST_CEILING, LAST_CEILING, STEPS_PER_COUNT = 5.0, 50.0, 5000.0
 FLOOR = 1e-12  # of a positive entry, as a share of its first guess
 
 
@@ -48,7 +50,7 @@ def new_prior(guess: Parameters) -> Prior:
     return Prior(
         centre,
         floor,
-        np.array([STRONGEST]),
+        np.array([FIRST_CEILING]),
         guess.family,
         centre.size if guess.family == CATEGORICAL else guess.transition.size,
         float(weight @ (1 / variance)),
@@ -99,7 +101,6 @@ def newton_step(
     gradient, information, step = scorer.gradient, scorer.information, work.step
     _build_system(work, scorer, layout, prior, entries)
     length = _solve(work)
-    _adapt_strength(work, layout, prior, entries)
     for e in range(entries.size):
         work.change[e] = step[layout.slot[e]] if layout.slot[e] >= 0 else 0.0
     for a in range(step.size):
@@ -117,18 +118,22 @@ def newton_step(
 
 
 @inner
-def _adapt_strength(work: NewtonWork, layout: Layout, prior: Prior, entries: Floats) -> None:
+def adapt_strength(
+    work: NewtonWork, layout: Layout, prior: Prior, entries: Floats, steps: float
+) -> None:
     """The prior is strong while the data leave much of theta open, and then gives way.
 
     Along a ridge of the likelihood only the guess can say which model is meant, and a weak prior
-    would let noise choose. A direction counts as open as far as damping makes up its pivot.
+    would let noise choose. A direction counts as open as far as the data add nothing to its pivot
+    in the last Newton step.
     """
-    share = 0.0
+    share, counts = 0.0, DAMPING + prior.strength[0]
     for a in range(layout.entry.size):
         if layout.partner[a] != NO_PARTNER:
-            share += min(DAMPING / (entries[layout.entry[a]] * work.system[a, a]), 1.0)
-    target = min(WEAKEST + BRACING * (share / layout.entry.size) ** 3, STRONGEST)
-    prior.strength[0] *= (target / prior.strength[0]) ** 0.25  # a full step would oscillate
+            share += min(counts / (entries[layout.entry[a]] * work.system[a, a]), 1.0)
+    ceiling = min(FIRST_CEILING + steps / STEPS_PER_COUNT, LAST_CEILING)
+    target = min(WEAKEST + BRACING * (share / layout.entry.size) ** 3, ceiling)
+    prior.strength[0] *= (target / prior.strength[0]) ** 0.25  # gently, as it feeds back
 
 
 @inner

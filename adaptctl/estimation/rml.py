@@ -17,6 +17,7 @@ from adaptctl.estimation.layout import Layout, fill_tables, flatten, layout_of, 
 from adaptctl.estimation.newton import (
     NewtonWork,
     Prior,
+    adapt_strength,
     is_surprised,
     new_newton_work,
     new_prior,
@@ -183,6 +184,7 @@ def step(state: RmlState, control: int, output: float, before: int, after: int) 
             return False
         block, fade = _next_block(state)
         moved = newton_step(state.newton, scorer, layout, state.prior, state.entries, fade)
+        adapt_strength(state.newton, layout, state.prior, state.entries, state.weights[0])
         fill_tables(state.estimate, state.entries)
         rescorings -= 1
         if rescorings <= 0 or moved < 2 + layout.entry.size / 16:
