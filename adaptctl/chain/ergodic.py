@@ -12,7 +12,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats
 from adaptctl.chain.chain import Chain, totals
-from adaptctl.chain.elimination import MAX_OPERATIONS, Band, Elimination, find_band
+from adaptctl.chain.elimination import LEAST_PIVOT, MAX_OPERATIONS, Band, Elimination, find_band
 from adaptctl.chain.krylov import EPS, Estimate, Step, settle, spectral_radius
 
 ALWAYS_ELIMINATE = 150  # states
@@ -20,6 +20,8 @@ EXACT = 1e-10  # a bound above this is worth an elimination
 CONVERGED = 1e-6  # a bound above this, as a share of the figure's scale, is reported as unmet
 FIRST_TRY = 400  # steps
 ORDINARY_STEPS = 800
+SLOW = 1e12  # steps; the round-off of an elimination matters only to chains slower than this
+LEAST_FLOAT = 5e-324
 MAX_STEPS = 50_000
 
 
@@ -41,8 +43,10 @@ USUAL_EFFORT = Effort()
 class _Law(NamedTuple):
     law: Floats
     error: float  # in total variation
-    hitting_time: float = 0.0  # bounds the mean time to reach the likeliest state, if iterated
+    hitting_time: float = 0.0  # bounds the mean time to reach a likely state, if iterated
     factors: Elimination | None = None
+    mean_return: float = 0.0  # the mean time to reach a likely state, if eliminated and SLOW
+    lost_variance: float = 0.0  # likewise: what underflow may hide, for costs of span 1
 
 
 class ClosedClass:
@@ -78,6 +82,8 @@ class ClosedClass:
             found = self._iterate(found.law, min(FIRST_TRY, self.steps))
         if found.error > EXACT and self.band is not None:
             found = _eliminate(self.band, int(found.law.argmax())) or found
+        if found.factors is not None:
+            return found
         if found.error > CONVERGED / 100 and (self.steps > FIRST_TRY or self.period >= 10):
             found = self._iterate(found.law, self.steps)
         return found
@@ -160,10 +166,15 @@ class ClosedClass:
         """E (c - g)^2 + 2 E (c - g) h(next), a form that takes no differences of a huge h."""
         chain, (values, error) = self.chain, self._poisson
         excess = chain.cost - self.average_cost.value
-        variance = self.law @ chain.expected(excess**2)
-        variance += 2 * self.law @ chain.weighted(excess).backward(values.copy())
+        variance = float(self.law @ chain.expected(excess**2))
+        variance += 2 * float(self.law @ chain.weighted(excess).backward(values.copy()))
         error += self.law_error * (self.span + 3 * float(np.ptp(values)))
-        return Estimate(max(float(variance), 0.0), 2 * self.span * error)
+        variance, error = max(variance, 0.0), 2 * self.span * error
+        # Costs are known to round-off, and a slow chain adds that up over each long stay.
+        blur = 4 * EPS * self.span * math.sqrt(self._solution.mean_return)
+        error += blur * (blur + 2 * math.sqrt(variance))
+        error += 6 * self.span**2 * self._solution.lost_variance
+        return Estimate(variance, error if math.isfinite(variance + error) else math.inf)
 
     def law_change(self, push: Floats, tolerance: float) -> tuple[Floats, float]:
         """The d with d (I - T) = push and sum 0, and a bound on its total-variation error."""
@@ -223,6 +234,18 @@ def _eliminate(band: Band, pinned: int) -> _Law | None:
         factors = Elimination(band, chain.weight * ~returns, leak)
         visits = factors.solve(1.0 * (np.arange(chain.size) == pinned), left=True)
         if visits.max() < 1e4:
-            return _Law(visits / visits.sum(), 0.0, factors=factors)
+            return _with_error(visits / visits.sum(), factors)
         pinned = int(factors.pivots.argmin() if factors.pivots.min() < 1e-290 else visits.argmax())
     return None
+
+
+def _with_error(law: Floats, factors: Elimination) -> _Law:
+    """Underflow drops a tiny flow, and the chain may hold that for as long as any hitting time."""
+    times = factors.solve(np.ones(len(law)))
+    if times.max() < SLOW:
+        return _Law(law, 0.0, factors=factors)
+    if not np.isfinite(times).all() or factors.pivots.min() <= LEAST_PIVOT:
+        return _Law(law, 1.0, factors=factors, lost_variance=math.inf)
+    longest = float(times.max())
+    lost = min(1.0, 4 * len(law) ** 2 * LEAST_FLOAT * longest)
+    return _Law(law, lost if lost > EPS else 0.0, 0.0, factors, float(law @ times), lost * longest)

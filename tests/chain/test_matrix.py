@@ -161,3 +161,13 @@ def test_variances_of_nearly_decomposable_chains_match_long_arithmetic():
         found = analyse_chain(matrix, costs)
         assert found.invariant_law() == approx([float(p) for p in law], rel=1e-12, abs=0)
         assert found.summary["asymptotic_variance"] == approx(float(variance), rel=1e-9)
+
+
+@pytest.mark.parametrize(("entering", "is_held"), [(1e-100, True), (1e-200, False)])
+def test_a_variance_that_underflow_could_sway_is_not_called_converged(entering, is_held):
+    """State 2 is entered at the rate entering**2, and holds the chain for 1e250 steps."""
+    matrix = [[1, entering, 0], [1, 0, entering], [1e-250, 0, 1]]
+    found = analyse_chain(matrix, [0, 0, 1]).summary
+    assert ("asymptotic_variance" not in found["unconverged"]) is is_held
+    if is_held:  # two states with rates a and b have the variance 2 a b / (a + b)**3
+        assert found["asymptotic_variance"] == approx(2e150)
