@@ -11,6 +11,7 @@ from pydantic import Field
 
 from adaptctl.api.solution import Belief, Solution, read_belief
 from adaptctl.arrays import Floats
+from adaptctl.control.endless import improved_by_endless, solve_endless
 from adaptctl.control.finite import solve_finite
 from adaptctl.control.following import first_least
 from adaptctl.control.problem import new_problem, usual_span
@@ -67,8 +68,6 @@ def solve(
         began, planning = time.perf_counter(), scenario.controller
         if endless:
             _check_endless(planning)
-            from adaptctl.control.endless import solve_endless
-
             solved = solve_endless(model, costs, start, tolerance, search.effort, progress)
         else:
             with within("controller"):
@@ -81,6 +80,9 @@ def solve(
                 planning.budget,
                 search.effort,
                 progress,
+            )
+            solved = improved_by_endless(
+                solved, model, costs, start, tolerance, search.effort, progress
             )
     record = _record(scenario, model, costs, solved, start, tolerance)
     record.summary["seconds"] = time.perf_counter() - began

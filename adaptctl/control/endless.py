@@ -1,14 +1,16 @@
 """The endless horizon, for discounted costs and a risk-neutral controller."""
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from adaptctl.arrays import Floats
 from adaptctl.control.exact import ExactPlanner
 from adaptctl.control.problem import MAX_HORIZON, MAX_SUPPORT, Problem, new_problem
-from adaptctl.control.solved import Solved
+from adaptctl.control.solved import Solved, Stage
 from adaptctl.errors import InputError
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
@@ -17,6 +19,7 @@ from adaptctl.progress import Progress, silent
 WORK, EXACT_WORK = 3e9, 2e9  # of the search and of the exact DP, at effort 1
 FEW_STATES = 6  # up to here the exact DP may close a gap that the search left
 MAX_DISCOUNT = 1 - 1e-6
+FADED = 0.05  # a horizon that discounts this far may be served best by an endless plan
 
 
 def solve_endless(
@@ -78,3 +81,52 @@ def _truncated(
     vectors, controls = exact.stage(horizon)
     stage = vectors + (tail / 2 + pruned), controls.copy()
     return Solved(problem, [stage], None, stage, endless=True, slack=tail + 2 * pruned)
+
+
+def improved_by_endless(
+    finite: Solved,
+    model: Model,
+    costs: Costs,
+    belief: Floats,
+    tolerance: float,
+    effort: float = 1.0,
+    progress: Progress = silent,
+) -> Solved:
+    """`finite`, or an endless plan cut off at its horizon if that is proven to cost less.
+
+    A search spreads its work over the stages of a long horizon, though they are nearly alike.
+    """
+    problem, fading = finite.problem, costs.discount**finite.problem.horizon
+    if finite.exact or math.isfinite(problem.scale.gamma) or fading > FADED:
+        return finite
+    low, high = finite.bounds(belief)
+    if high - low <= tolerance or costs.discount > MAX_DISCOUNT:
+        return finite
+    endless = solve_endless(model, costs, belief, tolerance, effort, progress)
+    if endless.search is None:
+        return finite
+    # Cutting off swaps the endless plan's costs after the horizon for the final cost.
+    swap = problem.final - fading * endless.later[0][0]
+    stages = _CutStages(problem, endless.later[0], float(swap.max()), first=1)
+    first = replace(stages, first=0)[0]
+    cut = Solved(problem, stages, endless.search, first, slack=-float(swap.min(axis=1).max()))
+    return cut if cut.bounds(belief)[1] < high else finite
+
+
+@dataclass(frozen=True, eq=False)
+class _CutStages(Sequence[Stage]):
+    """An endless plan's vectors, as bounds for the steps from `first` on. Made when asked for."""
+
+    problem: Problem
+    endless: Stage
+    margin: float
+    first: int
+
+    def __len__(self) -> int:
+        return self.problem.horizon + 1 - self.first
+
+    def __getitem__(self, index: Any) -> Any:
+        step = self.first + range(len(self))[index]
+        if step == self.problem.horizon:
+            return self.problem.final[None], np.array([-1])
+        return self.problem.discount**step * self.endless[0] + self.margin, self.endless[1]

@@ -1,5 +1,6 @@
 """A solved control problem: a plan, and bounds on what the best plan costs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -21,11 +22,13 @@ class Solved:
     """Beliefs are rows that sum to 1, and values are costs in the user's units."""
 
     problem: Problem
-    later: list[Stage]  # the plan for steps 1 to K, where step K has the final cost alone
+    later: Sequence[Stage]  # the plan for steps 1 to K, where step K has the final cost alone
     search: "Search | None" = None  # None where the exact DP made the plan
     first: Stage | None = None  # the plan for step 0, where it was made along the way
     endless: bool = False  # then `later` has one stage, which serves every step
-    slack: float = 0.0  # without a search: how far the vectors may lie above the best ones
+    slack: float = (
+        0.0  # how far the best plan may lie below the search's bound, or else the vectors
+    )
 
     @property
     def exact(self) -> bool:
@@ -46,7 +49,8 @@ class Solved:
         if self.search is None:
             return q - self.slack
         lower = np.array([self.search.lower_q(belief) for belief in np.array(beliefs, order="C")])
-        return np.minimum(q, lower + self.problem.scale.shift)  # they cross only by round-off
+        # The two cross only by round-off.
+        return np.minimum(q, lower + self.problem.scale.shift - self.slack)
 
     def bounds(self, belief: Floats) -> tuple[float, float]:
         """The least cost lies between these two, and the plan costs no more than the second."""

@@ -88,7 +88,7 @@ class Criterion:
         attains the vector's value for them all.
         """
         solved, least = self._solve()
-        later = solved.later * self.problem.horizon if solved.endless else solved.later
+        later = list(solved.later) * self.problem.horizon if solved.endless else solved.later
         sigmas = self.initial[None]
         controls, count, layers = planned_controls(solved, 0, sigmas), 1, []
         for stage, (vectors, their_controls) in enumerate(later):

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from adaptctl.control import endless
-from adaptctl.control.endless import solve_endless
+from adaptctl.control.endless import improved_by_endless, solve_endless
 from adaptctl.control.exact import ExactPlanner
 from adaptctl.control.finite import solve_finite
+from adaptctl.control.following import episode_costs
 from adaptctl.control.pointbased import search
 from adaptctl.control.problem import new_problem
 from adaptctl.errors import InputError
@@ -78,3 +81,21 @@ def test_a_plan_keeps_the_vectors_that_its_value_rests_on(monkeypatch):
 def test_an_endless_horizon_needs_a_discount():
     with pytest.raises(InputError, match=r"cost\.discount"):
         solve_endless(MACHINE, MACHINE_COSTS, MACHINE.initial, 1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_endless_plan_cut_short_keeps_true_bounds(seed):
+    rng = np.random.default_rng(seed)
+    model = Model(random_rows(rng, (2, 7, 7), zeros=0.6), random_rows(rng, (7, 2)))
+    costs = Costs.of(rng.random((2, 7)), rng.random(7) * seed, discount=0.6)
+    problem = new_problem(model, costs, 7, np.inf)
+    exact = solve_finite(problem, model.initial, 1e-9, "exact")
+    poor = solve_finite(problem, model.initial, 1e-9, "point-based", effort=1e-9)
+    poor = replace(poor, later=[(vectors + 1, controls) for vectors, controls in poor.later])
+    cut = improved_by_endless(poor, model, costs, model.initial, 1e-4, effort=0.01)
+    beliefs = random_rows(rng, (20, 7), zeros=0.5)
+    assert (cut.lower_q(beliefs) <= exact.q(beliefs) + 1e-12).all()
+    assert (exact.q(beliefs) <= cut.q(beliefs) + 1e-12).all()
+    low, high = cut.bounds(model.initial)
+    totals = episode_costs(cut, costs, model.initial, 7, 4000, seed)
+    assert high - low < 0.15 and totals.mean() < high + 4 * totals.std() / np.sqrt(totals.size)
