@@ -14,7 +14,7 @@ from adaptctl.chain.sensitivity import Parameters, plant_parameters
 from adaptctl.chain.verdict import listed, plant_verdict, window_exponent
 from adaptctl.estimation.layout import entry_names
 from adaptctl.loop.design import Design
-from adaptctl.model.cells import discretised
+from adaptctl.model.cells import discretised, possible_cells
 from adaptctl.model.model import Model
 
 
@@ -94,13 +94,7 @@ class FrozenLoop(Naming):
 
     @cached_property
     def _support(self) -> Model:
-        """The plant as far as zeros go. A Gaussian cell is possible even if its mass underflows."""
-        if self.plant.family != "gaussian":
-            return self.seen
-        parameters = self.seen.parameters
-        return self.seen.with_parameters(
-            parameters._replace(emission=np.maximum(parameters.emission, 1e-300))
-        )
+        return possible_cells(self.plant, self.thresholds)
 
     def verdict(self, run: LongRun | None, figures: Summary) -> Summary:
         """Lemma 2. Where every control can be drawn, the plant's graph has the last word."""

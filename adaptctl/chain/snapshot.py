@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints
-from adaptctl.chain.chain import Chain
+from adaptctl.chain.chain import MAX_EDGES, Chain
 from adaptctl.chain.classes import Classes, find_classes
 from adaptctl.chain.ergodic import ClosedClass, Effort
-from adaptctl.chain.memory import fits, joint_states, plant_chain, step_work
+from adaptctl.chain.memory import FiniteMemoryController, fits, joint_chain, plant_chain, step_work
 from adaptctl.chain.verdict import plant_verdict
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
@@ -20,6 +20,7 @@ TOLERANCE = 1e-4  # a figure less certain than this is left out
 SECONDS_PER_OPERATION = 1e-9
 OVERHEAD_SECONDS = 1e-3
 VERDICT_STEPS, FIGURE_STEPS = 15, 250
+TOO_LARGE = "the joint chain is too large to analyse during the run"
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,13 @@ def snapshot(
     policy_table: Callable[[], Floats],
     visits: Ints | None = None,
     seconds: float = np.inf,
+    support: Model | None = None,
 ) -> Snapshot:
     """Diagnose the true categorical `model` under the present policy. No clock is read.
 
     `visits` are recent joint states, `window_code * N + x`. Whatever `snapshot_seconds` puts above
-    `seconds` is skipped. The verdict at a positive temperature is kept for each Model object.
+    `seconds` is skipped. The verdict at a positive temperature is kept for each Model object;
+    it is that of `support`, if some zeros of `model` are only underflow.
     """
     if window == "full":
         reason = "a full window has no finite joint chain"
@@ -68,37 +71,67 @@ def snapshot(
     def affordable(figures: bool) -> bool:
         return snapshot_seconds(model, window, figures) <= min(seconds, 1e9)
 
-    too_large = "the joint chain is too large to analyse during the run"
     greedy = temperature == 0 and len(model.controls) > 1
     if greedy:
-        known = Snapshot(reason=f"at temperature 0 only the whole graph decides, and {too_large}")
+        known = Snapshot(reason=f"at temperature 0 only the whole graph decides, and {TOO_LARGE}")
     else:
-        verdict = plant_verdict(model)
+        verdict = plant_verdict(support or model)
         known = Snapshot(verdict.primitive, verdict.ergodic, " ".join(verdict.obstacles))
     if not affordable(figures=not greedy):
-        return replace(known, skipped=f"all figures: {too_large}")
+        return replace(known, skipped=f"all figures: {TOO_LARGE}")
 
     chain = plant_chain(model, costs, policy_table())
     classes = find_classes(chain)
     if greedy:
-        recurrent, size = int(classes.recurrent.sum()), joint_states(model, window)
-        periods = classes.period[classes.closed].tolist()
-        reason = f"{recurrent:,} of {size:,} joint states recur, with periods {periods[:8]}"
-        known = Snapshot(classes.primitive, classes.ergodic, "" if classes.primitive else reason)
+        known = _graph_verdict(classes)
     underflows = not greedy and chain.policy.min() == 0
+    underflows |= support is not None and bool(support.emission[model.emission == 0].any())
     known = replace(known, smallest_probability=0.0 if underflows else chain.smallest_probability())
     if not affordable(figures=True):
-        return replace(known, skipped=f"the invariant law and second eigenvalue: {too_large}")
-    return _with_figures(known, chain, classes, visits, seconds)
+        return replace(known, skipped=f"the invariant law and second eigenvalue: {TOO_LARGE}")
+    present = int(visits[-1]) if visits is not None and len(visits) else None
+    return _with_figures(known, chain, classes, visits, present, seconds)
+
+
+def rule_seconds(model: Model, memories: int) -> float:
+    """What `rule_snapshot` costs, from the sizes alone; inf past the limits."""
+    edges = memories * step_work(model, 1)
+    work = FIGURE_STEPS * edges * SECONDS_PER_OPERATION
+    return OVERHEAD_SECONDS + work if edges <= MAX_EDGES else np.inf
+
+
+def rule_snapshot(
+    model: Model, costs: Costs, rule: FiniteMemoryController, present: int, seconds: float
+) -> Snapshot:
+    """For a controller with a memory of its own, whose joint state is now `present`."""
+    if not rule_seconds(model, len(rule.policy)) <= min(seconds, 1e9):
+        return Snapshot(reason=TOO_LARGE, skipped=f"all figures: {TOO_LARGE}")
+    chain = joint_chain(model, costs, rule)
+    classes = find_classes(chain)
+    known = replace(_graph_verdict(classes), smallest_probability=chain.smallest_probability())
+    return _with_figures(known, chain, classes, None, present, seconds)
+
+
+def _graph_verdict(classes: Classes) -> Snapshot:
+    recurrent, periods = classes.recurrent, classes.period[classes.closed].tolist()
+    reason = (
+        f"{recurrent.sum():,} of {recurrent.size:,} joint states recur, with periods {periods[:8]}"
+    )
+    return Snapshot(classes.primitive, classes.ergodic, "" if classes.primitive else reason)
 
 
 def _with_figures(
-    known: Snapshot, chain: Chain, classes: Classes, visits: Ints | None, seconds: float
+    known: Snapshot,
+    chain: Chain,
+    classes: Classes,
+    visits: Ints | None,
+    present: int | None,
+    seconds: float,
 ) -> Snapshot:
     """The figures of the only closed class, or else of the one that the run is in."""
     labels = np.flatnonzero(classes.closed)
-    if visits is not None and len(visits) and len(labels) > 1:
-        labels = labels[labels == classes.label[visits[-1]]]
+    if present is not None and len(labels) > 1:
+        labels = labels[labels == classes.label[present]]
     if len(labels) != 1:
         why = "there are several closed classes, and the run is not known to be in one"
         return replace(known, skipped=f"the invariant law and second eigenvalue: {why}")

@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints
-from adaptctl.chain.snapshot import Snapshot, snapshot, snapshot_seconds
+from adaptctl.chain.planned import frozen
+from adaptctl.chain.snapshot import (
+    Snapshot,
+    rule_seconds,
+    rule_snapshot,
+    snapshot,
+    snapshot_seconds,
+)
 from adaptctl.control.controller import Controller
+from adaptctl.control.steps import MEMORY
 from adaptctl.estimation.assessment import parameter_rmse
 from adaptctl.estimation.layout import flatten
 from adaptctl.loop.curve import log_spaced
-from adaptctl.loop.plant import MAX_RING
+from adaptctl.loop.plant import MAX_RING, STATE
 from adaptctl.loop.simulation import Simulation
-from adaptctl.model.cells import discretised
+from adaptctl.model.cells import discretised, possible_cells
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 
@@ -68,31 +76,40 @@ class Logbook:
             return _nothing("run.diagnostics is off")
         if self._loop.own.keys() - {"estimator"} or not isinstance(controller, Controller):
             return _nothing("the joint chain does not describe your own plant or controller")
-        table, temperature = controller.policy_table, controller.temperature
-        if controller.state.successor.size:
-            law = controller.state.policy
-            if len(law) > 1:
-                return _nothing("a rule has a memory of its own; `compare` evaluates it exactly")
-            # A policy without memory is a policy of window 1 that ignores its window.
-            pairs = law.size * (controller.state.successor.shape[2] - 1)
-            table, temperature = (lambda: np.repeat(law, pairs, axis=0)), float(law.min())
-
-        seen = discretised(truth, controller.state.thresholds) if design.changes else self._seen
+        seen, support = self._cells(truth) if design.changes else self._first_cells
         costs = design.costs or Costs.of(np.zeros(truth.transition.shape[:2]))
-        seconds = self._seconds_now(controller)
-        window = controller.settings.window
-        visits = self._visits(controller) if seconds > 0 else None
-        found = snapshot(seen, costs, window, temperature, table, visits, seconds)
+        seconds, state = self._seconds_now(controller), controller.state
+        if _has_memory(controller):
+            plant = self._loop.parts.plant.state
+            present = int(state.clock[MEMORY] * len(seen.states) + plant.clock[STATE])
+            found = rule_snapshot(seen, costs, frozen(controller), present, seconds)
+        else:
+            table, temperature = controller.policy_table, controller.temperature
+            if state.successor.size:  # a policy of window 1 that ignores its window
+                law, pairs = state.policy, len(seen.controls) * len(seen.outputs)
+                table, temperature = (lambda: np.repeat(law, pairs, axis=0)), float(law.min())
+            window = controller.settings.window
+            visits = self._visits(controller) if seconds > 0 else None
+            found = snapshot(seen, costs, window, temperature, table, visits, seconds, support)
         if seconds == 0 and self._seconds_now(controller, last=True) > 0:
             reason = found.reason if found.primitive is not None else NO_TIME.partition(": ")[2]
             return Snapshot(found.primitive, found.ergodic, reason, skipped=NO_TIME)
         return found
 
-    @cached_property
-    def _seen(self) -> Model:
+    def _cells(self, truth: Model) -> tuple[Model, Model]:
+        """The plant as the controller sees it, and the same as far as zeros go."""
         controller = self._loop.parts.controller
         assert isinstance(controller, Controller)
-        return discretised(self._design.model, controller.state.thresholds)
+        thresholds = controller.state.thresholds
+        return discretised(truth, thresholds), possible_cells(truth, thresholds)
+
+    @cached_property
+    def _first_cells(self) -> tuple[Model, Model]:
+        return self._cells(self._design.model)
+
+    @property
+    def _seen(self) -> Model:
+        return self._first_cells[0]
 
     def _seconds_now(self, controller: Controller, last: bool = False) -> float:
         """This row's share of the time for logging. The last row is served first."""
@@ -108,6 +125,8 @@ class Logbook:
             snapshot_seconds(self._seen, window, figures) + tabling for figures in (True, False)
         ]
         cost = choices[0] if choices[0] <= allowance or controller.temperature else choices[1]
+        if _has_memory(controller):
+            cost = rule_seconds(self._seen, len(controller.state.policy)) + tabling
         affordable = min(int(allowance / cost), len(self._steps))
         if not affordable:
             return 0.0
@@ -133,6 +152,10 @@ class Logbook:
                 + pairs[age : age - window]
             )
         return codes * len(self._seen.states) + recent.state[window:]
+
+
+def _has_memory(controller: Controller) -> bool:
+    return len(controller.state.successor) > 1
 
 
 def _nothing(reason: str) -> Snapshot:

@@ -57,3 +57,17 @@ def discretised(model: Model, thresholds: Floats) -> Model:
     return Model(
         model.transition, emission, model.initial, states=model.states, controls=model.controls
     )
+
+
+def possible_cells(model: Model, thresholds: Floats) -> Model:
+    """`discretised`, in which a cell that can occur is positive even if its mass underflows."""
+    seen = discretised(model, thresholds)
+    if seen is model:
+        return seen
+    possible = np.ones(seen.parameters.emission.shape, bool)
+    if model.family == "poisson":
+        counts_up_to = np.floor(np.maximum([-1, *thresholds, np.inf], -1)) + 1
+        holds_zero = (counts_up_to[:-1] == 0) & (counts_up_to[1:] > 0)
+        possible[0] = np.where(model.emission[0] > 0, np.diff(counts_up_to) > 0, holds_zero)
+    emission = np.maximum(seen.parameters.emission, 1e-300 * possible)
+    return seen.with_parameters(seen.parameters._replace(emission=emission))
