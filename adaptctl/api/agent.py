@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from adaptctl.control.controller import Controller
 from adaptctl.errors import InputError, located
 from adaptctl.estimation.contract import HIDDEN
 from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
 from adaptctl.loop import protocols
+from adaptctl.loop.identity import check_same_parts, described
 from adaptctl.loop.noise import Role, stream
 from adaptctl.loop.own import checked_index, checked_output
 from adaptctl.loop.parts import new_learner, own_objects
@@ -39,6 +39,7 @@ class Agent:
             if self.scenario.estimator.method == "ls" and "estimator" not in self._own:
                 raise InputError("estimator.method: ls needs true states, which an agent lacks")
             self._estimator, self._controller = new_learner(self.scenario, self._own)
+        self._described = {role: described(part) for role, part in self._own.items()}
         self.steps = 0  # outputs observed
         self._draws = 0
         self._chosen: int | None = None
@@ -67,8 +68,7 @@ class Agent:
         else:
             raise InputError("an output follows a control: call act() first, or pass control=")
         value = checked_output(_by_name(output, model.outputs, "output"), model)
-        if isinstance(self._controller, Controller) and not self._controller.plans:
-            self._controller.replan()  # a running information state moves under a plan's model
+        self.act()  # as in a run, each step has a decision: plans and cooling count them
         if self._estimator.update(applied, value, HIDDEN, HIDDEN):
             self._controller.receive(self._estimator.estimate)
         self._controller.observe(applied, value)
@@ -91,7 +91,7 @@ class Agent:
         header: dict[str, Any] = {
             "kind": "agent",
             "scenario": self.scenario.to_toml(),
-            "own": sorted(self._own),
+            "own": self._described,
         }
         header["clock"] = [self.steps, self._draws, self._chosen]
         write_checkpoint(
@@ -116,6 +116,7 @@ class Agent:
                     advice = f"pass one as {role}=" if part is None else "it had none"
                     raise InputError(f"your own {role} must match the saved agent's: {advice}")
             agent = cls(scenario, estimator=estimator, controller=controller)
+            check_same_parts(header["own"], agent._described)
             agent._estimator.restore(arrays)
             agent._controller.restore(arrays)
         agent.steps, agent._draws, agent._chosen = header["clock"]

@@ -10,15 +10,18 @@ from adaptctl.api.run_record import estimate_in, run_record
 from adaptctl.api.runner import Runner
 from adaptctl.errors import InputError, located
 from adaptctl.formats import record as folders
+from adaptctl.formats.lock import exclusive
 from adaptctl.formats.record import Record
 from adaptctl.formats.spool import Spool
 from adaptctl.loop import protocols
+from adaptctl.loop.identity import check_same_parts, described
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress, silent
-from adaptctl.scenario.load import load, naming
+from adaptctl.scenario.load import find, load, naming
 from adaptctl.scenario.scenario import Scenario
 
 WORKSHOP = "checkpoint"  # the subfolder of an unfinished run
+OWN_PARTS = "own-parts.json"  # the objects passed in Python, which scenario.toml cannot name
 
 
 class RunResult(Result):
@@ -46,7 +49,7 @@ class RunResult(Result):
         return table.to_pandas() if isinstance(table, Spool) else super()._frame(table)
 
     def finish_folder(self, folder: Path, report: bool) -> Path:
-        self._record.files = self.scenario.files()
+        self._record.files |= self.scenario.files()
         for spool in self._spools.values():
             spool.write(folder)
         return super().finish_folder(folder, report)
@@ -74,30 +77,59 @@ def run(
     if resume and out is None:
         raise InputError("there is no folder to resume; name it with --out")
     folder = None if out is None else Path(out)
-    resuming = folder is not None and resume and (folder / folders.MANIFEST).exists()
-    if folder is not None and resuming:
-        _check_same_run(folder, scenario)
-        if (folder / "summary.json").is_file():
-            return _tidied(folder, scenario, report)
-    elif folder is not None:
+    if folder is not None and not (resume and (folder / folders.MANIFEST).exists()):
         _check_new(folder)
-
     with naming(source):
         runner = Runner(scenario, own, folder and folder / WORKSHOP)
-    if folder is not None:
-        if not resuming:
-            folders.start_folder(folder, "run")
-        for name, content in scenario.files().items():
-            folders.write_file(folder / name, content)
-        folders.make_folder(folder / WORKSHOP)
-        runner.resume()
-    runner.finish(progress)
-    result = RunResult(run_record(runner), scenario, runner.spools)
+    given = {role: described(part) for role, part in own.items() if part is not None}
+    if not isinstance(source, Scenario):
+        _check_parts_are_given(find(source), given)
     if folder is None:
-        return result
-    progress("Saving", 0, None)
-    result.finish_folder(folder, report=False)
-    return _tidied(folder, scenario, report)
+        runner.finish(progress)
+        record = run_record(runner)
+        record.files = _parts_file(given)
+        return RunResult(record, scenario, runner.spools)
+
+    folders.make_folder(folder)
+    with exclusive(folder):
+        if resume and (folder / folders.MANIFEST).exists():
+            _check_same_run(folder, scenario, given)
+        else:
+            folders.start_folder(folder, "run")
+        if not (folder / "summary.json").is_file():
+            _write_inputs(folder, scenario, given)
+            runner.resume()
+            runner.finish(progress)
+            result = RunResult(run_record(runner), scenario, runner.spools)
+            progress("Saving", 0, None)
+            result.finish_folder(folder, report=False)
+        return _tidied(folder, scenario, report)
+
+
+def _write_inputs(folder: Path, scenario: Scenario, given: Mapping[str, str]) -> None:
+    """scenario.toml comes last, so that all it refers to is there."""
+    files = scenario.files() | _parts_file(given)
+    for name in sorted(files, key="scenario.toml".__eq__):
+        folders.write_file(folder / name, files[name])
+    folders.make_folder(folder / WORKSHOP)
+
+
+def _parts_file(given: Mapping[str, str]) -> dict[str, str | bytes]:
+    return {OWN_PARTS: folders.to_json(given)} if given else {}
+
+
+def _stored_parts(folder: Path) -> dict[str, str]:
+    return folders.read_json(folder / OWN_PARTS) if (folder / OWN_PARTS).is_file() else {}
+
+
+def _check_parts_are_given(file: Path, given: Mapping[str, str]) -> None:
+    """A stored scenario alone would repeat a run with built-in parts in place of the user's."""
+    stored = _stored_parts(file.parent) if file.name == "scenario.toml" else {}
+    for role in sorted(stored.keys() - given.keys()):
+        raise InputError(
+            f"{file.parent}: this run had your own {role}, {stored[role]}. Pass one as {role}= in "
+            "Python, or copy scenario.toml elsewhere to run it with the built-in one"
+        )
 
 
 def _check_new(folder: Path) -> None:
@@ -106,7 +138,7 @@ def _check_new(folder: Path) -> None:
     folders.check_unused(folder)
 
 
-def _check_same_run(folder: Path, scenario: Scenario) -> None:
+def _check_same_run(folder: Path, scenario: Scenario, given: Mapping[str, str]) -> None:
     folders.read_manifest(folder, "run")
     if (folder / "scenario.toml").is_file():
         with located("the run to resume"):
@@ -116,6 +148,9 @@ def _check_same_run(folder: Path, scenario: Scenario) -> None:
                 f"{folder}: holds a run of another scenario, or of other settings. Resume it with "
                 f"`adaptctl run {folder} --resume`, or choose a new folder"
             )
+    if any((folder / name).is_file() for name in ("scenario.toml", OWN_PARTS)):
+        with located(folder):
+            check_same_parts(_stored_parts(folder), given)
 
 
 def _tidied(folder: Path, scenario: Scenario, report: bool) -> RunResult:

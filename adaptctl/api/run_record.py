@@ -47,7 +47,7 @@ def run_record(runner: Runner) -> Record:
         **_learning(loop),
         **{key: last[key] for key in _VERDICTS},
         "chain": {k: v for k, v in last.items() if k not in ("estimate", "truth", *_VERDICTS)},
-        "departures": scenario.departures(),
+        "departures": scenario.departures(loop.own),
         "changes": [{"at": change.at, "over": change.over} for change in scenario.changes],
         "messages": _messages(loop),
     }

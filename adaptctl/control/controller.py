@@ -101,6 +101,10 @@ class Controller:
             self.plan_in_general()
 
     def receive(self, estimate: Parameters) -> None:
+        latest = self.state.latest
+        shapes = estimate.transition.shape, estimate.emission.shape
+        if shapes != (latest.transition.shape, latest.emission.shape):
+            raise ValueError("an estimate must be shaped like the controller's first model")
         _receive(self.state, estimate)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Everything that defines a closed loop, already checked. A Scenario is one."""
 
+from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,14 +67,15 @@ class Design:
         other.controller = self.controller.model_copy(
             update={"method": "informed", "cooling": None}
         )
+        other.timing = self.timing.model_copy(update={"log_messages": False})
         other.components = {
             role: named for role, named in self.components.items() if role == "plant"
         }
         return other
 
-    def departures(self) -> list[str]:
-        """The ways in which this loop is not the one that the joint chain describes."""
-        timing = self.timing
+    def departures(self, own: Iterable[str] = ()) -> list[str]:
+        """How this loop, with the user's objects in the roles `own`, is not the joint chain."""
+        timing, own = self.timing, {*own, *self.components}
         found = {
             "Outputs are delayed or lost on their way.": not timing.output.perfect,
             "Controls are delayed or lost on their way.": not timing.control.perfect,
@@ -82,8 +84,8 @@ class Design:
             ),
             "Some outputs are missing.": self.missing,
             "The plant changes during the run.": self.changes,
-            "The plant is your own, and need not follow the model.": "plant" in self.components,
-            "The controller is your own.": "controller" in self.components,
+            "The plant is your own, and need not follow the model.": "plant" in own,
+            "The controller is your own.": "controller" in own,
         }
         return [sentence for sentence, holds in found.items() if holds]
 

@@ -65,7 +65,7 @@ def new_learner(
 ) -> tuple[BuiltInEstimator | OwnEstimator, Controller | OwnController]:
     """The estimator and the controller. They start from the guess; only "informed" does not."""
     informed = design.controller.method == "informed"
-    start = design.model if informed else design.guess
+    start = _laid_out_as_the_plant(design) if informed else design.guess
     estimator: BuiltInEstimator | OwnEstimator
     if informed:
         estimator = BuiltInEstimator(EstimatorSettings(method="none"), start)
@@ -79,6 +79,15 @@ def new_learner(
         return estimator, OwnController(own["controller"], start, design.costs, design.run)
     any_estimate = bool(design.changes) if informed else "estimator" in own
     return estimator, design.new_controller(start, any_estimate)
+
+
+def _laid_out_as_the_plant(design: Design) -> Model:
+    """The true model, with an emission table for each control if a change will need them."""
+    model = design.model
+    tables = max((len(change.model.parameters.emission) for change in design.changes), default=1)
+    if tables <= len(model.parameters.emission):
+        return model
+    return model.with_parameters(model.parameters._replace(emission=model.emission))
 
 
 def new_parts(design: Design, own: Mapping[str, Any]) -> Parts:
