@@ -35,12 +35,12 @@ def findings(summary: Summary) -> Findings:
     return Findings(summary["title"], [*shown, _settings(summary)])
 
 
-def shown_value(value: Any) -> str:
+def shown_value(value: Any, longest: int = 40) -> str:
     """A varied key's value, short enough for a label."""
     if isinstance(value, bool):
         return str(value).lower()
     text = value if isinstance(value, str) else number(value)
-    return text if len(text) <= 40 else f"{text[:37]}..."
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
 def short_keys(keys: list[str]) -> dict[str, str]:

@@ -49,7 +49,7 @@ class _Axis:
         distinct = sorted(distinct) if numeric else distinct
         places = {row: place for place, row in enumerate(distinct)}
         self.place = np.array([places[row] for row in rows])
-        self.labels = [", ".join(map(shown_value, row)) for row in distinct]
+        self.labels = [", ".join(shown_value(value, 18) for value in row) for row in distinct]
         self.title = ", ".join(names.values())
         # An infinite value has no place on a scale, so its axis is one of categories.
         self.scaled = numeric and bool(np.isfinite(distinct).all())
@@ -82,7 +82,8 @@ class _Study:
 
     def label(self, cell: int) -> str:
         values = [shown_value(self.cells[key][cell : cell + 1].tolist()[0]) for key in self.names]
-        return ", ".join(values) if 0 < len(values) <= 3 else f"cell {cell}"
+        text = ", ".join(values)
+        return text if 0 < len(values) <= 3 and len(text) <= 28 else f"cell {cell}"
 
     @property
     def label_title(self) -> str:
