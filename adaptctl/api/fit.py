@@ -12,7 +12,7 @@ from adaptctl.api.states import BEFORE, BEHIND
 from adaptctl.errors import InputError
 from adaptctl.estimation.methods import resolve
 from adaptctl.estimation.settings import EstimatorSettings
-from adaptctl.fitting.batch import fit_from
+from adaptctl.fitting.batch import RESTARTS, fit_from
 from adaptctl.fitting.online import replay_log
 from adaptctl.fitting.settings import FitSettings
 from adaptctl.fitting.starts import first_model
@@ -24,7 +24,6 @@ from adaptctl.progress import Progress, silent
 if TYPE_CHECKING:
     from adaptctl.scenario.scenario import Scenario
 
-RESTARTS = 10  # unless a guess tells the states apart
 MAX_STATES = 2000
 
 
@@ -72,6 +71,8 @@ def fit(
         raise InputError(f"states: is {states}, but the guess has {len(given.states)}")
     if given is None and states is None and state is None:
         raise InputError("give the number of states (--states), a guess, or an observed state")
+    if timing is not None and control is None and given is None:
+        raise InputError("timing: needs the column of controls (--control), or leave it out")
     if isinstance(output, str) and isinstance(state, str) and output == state:
         output = None
 
@@ -120,11 +121,16 @@ def fit(
     if scenario is not None:
         start = _with_open_first_law(start, scenario.initial_is == BEFORE, timing)
     unguided = given is None or _has_twins(start)
-    searches = unguided and len(start.states) > 1 and not named.log.fully_observed
-    defaults = {"restarts": RESTARTS if searches else 1, "seed": seed, "known": origin.known}
+    hidden = len(start.states) > 1 and not named.log.fully_observed
+    defaults = {
+        "restarts": RESTARTS if unguided and hidden else 1,
+        "seed": seed,
+        "known": origin.known,
+    }
     batch_settings = FitSettings.read(defaults | batch)
     resolve(EstimatorSettings.read({"method": "none", "known": origin.known}), start)  # checks it
-    result = fit_from(start, named.log, batch_settings, progress, in_order=given is None)
+    rescue = hidden and restarts is None
+    result = fit_from(start, named.log, batch_settings, progress, given is None, rescue)
     return Fit(result, named, origin, progress)
 
 

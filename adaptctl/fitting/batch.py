@@ -18,6 +18,8 @@ from adaptctl.model.model import Model, Parameters
 from adaptctl.progress import Progress, silent
 
 SCREENING = 1e-3  # starts are compared at this tolerance, and only the best is finished
+RESTARTS = 10
+FAR = 3.0  # a start from which each row gains this much log-likelihood did not describe the log
 FEW_ROWS = 5.0  # a state that shrinks onto fewer rows than this has found an accident
 
 
@@ -59,10 +61,12 @@ def fit_from(
     settings: FitSettings | None = None,
     progress: Progress = silent,
     in_order: bool = False,
+    rescue: bool = False,
 ) -> BatchFit:
     """Fit from `start`, and from `settings.restarts - 1` random models with its structure.
 
     Hidden states get the labels that match the start best, or with `in_order` rising ones.
+    With `rescue`, a single start that proves far from the log is followed by random ones.
     """
     settings = settings or FitSettings.read({})
     floor = 0.0
@@ -72,17 +76,21 @@ def fit_from(
     tolerance = settings.tolerance or default_tolerance(len(log))
     rng = np.random.default_rng(settings.seed)
 
+    starts = settings.restarts
+
     def climb(point: Point, tolerance: float, sweeps: int, done: int) -> Ascent:
-        total = settings.restarts + 1 if settings.restarts > 1 else None
+        total = starts + 1 if starts > 1 else None
         return ascend(
             inference, updates, point, tolerance, sweeps, lambda: progress("Fitting", done, total)
         )
 
     first = updates.point(start.parameters, start.initial)
-    screening = max(SCREENING, tolerance) if settings.restarts > 1 else tolerance
+    screening = max(SCREENING, tolerance) if starts > 1 else tolerance
     best = climb(first, screening, settings.max_iterations, 0)
+    if rescue and starts == 1 and best.log_likelihood - best.history[0] > FAR * len(log):
+        starts = RESTARTS  # from the wrong units or place, one state takes the whole log
     reached = [best.log_likelihood]
-    for done in range(1, settings.restarts):
+    for done in range(1, starts):
         point = random_start(updates, log, rng)
         ascent = climb(point, screening, settings.max_iterations, done)
         reached.append(ascent.log_likelihood)
@@ -90,9 +98,9 @@ def fit_from(
         (sound, value), held = _merit(ascent, updates), _merit(best, updates)
         if (sound, value - screening) > held:
             best = ascent
-    if settings.restarts > 1:
+    if starts > 1:
         left = settings.max_iterations + 1 - len(best.history)
-        finish = climb(best.point, tolerance, left, settings.restarts)
+        finish = climb(best.point, tolerance, left, starts)
         best = finish._replace(history=best.history + finish.history[1:])
     point = _tidied(best, start, settings, log, in_order)
     model = start.with_parameters(*point)

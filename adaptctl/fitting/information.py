@@ -73,6 +73,8 @@ def observed_information(
     values = np.concatenate([pack(layout, estimate), initial[firsts]])
     gradient, point, expected = sweep(values)
     nudges = np.append(_nudges(updates, point, expected)[layout.entry], NUDGE * initial[firsts])
+    # A level such as 9.9e37, an instrument's overload code, cannot move by as little as its error.
+    fine = NUDGE * np.spacing(np.abs(values)) < nudges
     nudges = (values + np.maximum(nudges, 2 * np.spacing(np.abs(values)))) - values
     information = np.empty((values.size, values.size))
     for k, nudge in enumerate(nudges):
@@ -80,7 +82,8 @@ def observed_information(
         moved = values.copy()
         moved[k] += nudge
         information[k] = (gradient - sweep(moved)[0]) / nudge
-    information = (information + information.T) / 2
+    usable = np.outer(fine, fine) | np.eye(values.size, dtype=bool)
+    information = np.where(usable, information + information.T, 0.0) / 2
     shared, nuisance = information[:count, count:], information[count:, count:]
     lost = shared @ np.linalg.pinv(nuisance, 1e-6, hermitian=True) @ shared.T
     return information[:count, :count] - lost, gradient[:count]

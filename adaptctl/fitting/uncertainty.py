@@ -97,7 +97,7 @@ def uncertainty_table(
     # Only open rows are pulled toward uniform: pulling all of them biased costs at 1,000 rows.
     open_ = by_entry(np.isin(row_names(model), unidentified), model.parameters)
     shifts = covariance @ (open_ * (centres - values) / scales**2)[moving]
-    spreads = np.sqrt(covariance.diagonal())
+    spreads = np.sqrt(covariance.diagonal().clip(0.0))
     varies = spreads > 0
     correlations = covariance[varies][:, varies] / np.outer(spreads[varies], spreads[varies])
     return {
