@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Annotated, Any, Self, get_args
+from typing import Annotated, Any, Self, get_args, get_origin
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -59,18 +59,26 @@ def _explain(root: type[Settings], fault: Mapping[str, Any]) -> tuple[list[str],
     """The keys that lead to a fault, without the names pydantic gives to a union's branches."""
     keys: list[str] = []
     owner: type[Settings] | None = root
+    by_name = False  # whether the next key is the user's own, such as a rule's name
     for key in fault["loc"]:
         if isinstance(key, int):
             keys[-1] += f"[{key}]"
+        elif by_name:
+            keys.append(key)
+            by_name = False
         elif owner is not None and key in owner.model_fields:
             keys.append(key)
-            owner = _nested_settings(owner.model_fields[key].annotation)
+            annotation = owner.model_fields[key].annotation
+            owner = _nested_settings(annotation)
+            by_name = owner is not None and get_origin(annotation) is dict
         elif owner is not None and fault["type"] == "extra_forbidden" and key == fault["loc"][-1]:
             return [*keys, key], f"unknown key. {suggest(key, owner.model_fields)}"
     if fault["type"] == "missing":
         return keys, "is missing"
     if fault["type"] in ("model_type", "dict_type"):
         return keys, "should be a table of keys"
+    if fault["type"] in ("tuple_type", "list_type"):
+        return keys, "should be a list, in square brackets"
     cause = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
     if isinstance(fault["input"], str | int | float):
         cause += f" (got {fault['input']!r:.60})"

@@ -60,7 +60,10 @@ def solve(
     search = _SearchSettings.read({"tolerance": tolerance, "effort": effort})
     with naming(source):
         if (costs := scenario.costs) is None:
-            raise InputError("cost.step: is missing; there is nothing to solve without costs")
+            raise InputError(
+                "cost.step: is missing; there is nothing to solve without costs. Give each "
+                "control's under [cost], which a fit leaves as comments in its scenario.toml"
+            )
         model = discretised(scenario.model, scenario.thresholds)
         start = read_belief(belief, model.states, model.initial)
         span = min(costs.span, OUTLYING * usual_span(costs)) or float(np.ptp(costs.final)) or 1.0
@@ -85,6 +88,7 @@ def solve(
                 solved, model, costs, start, tolerance, search.effort, progress
             )
     record = _record(scenario, model, costs, solved, start, tolerance)
+    record.summary["belief_is_fitted"] = belief is None and bool(scenario.uncertainty)
     record.summary["seconds"] = time.perf_counter() - began
     return Solution(record, scenario, model, costs, solved, start)
 

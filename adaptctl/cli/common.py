@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 ScenarioArgument = Annotated[
     str,
     typer.Argument(
-        metavar="SCENARIO", help="A .toml file, a .POMDP file or a bundled scenario's name."
+        metavar="SCENARIO", help="A .toml or .POMDP file, a result's folder or a bundled name."
     ),
 ]
 SetOption = Annotated[
@@ -26,6 +26,16 @@ SetOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
 OutOption = Annotated[
     Path | None, typer.Option("--out", metavar="DIR", help="Save the result in a new folder.")
+]
+TimingOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="control-first|output-first",
+        help="Whether a row's control came before its output, or was chosen after it.",
+    ),
+]
+SequenceOption = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Which machine, patient or trial a row is of.")
 ]
 ReportOption = Annotated[bool, typer.Option(help="With --out, also write report.html.")]
 

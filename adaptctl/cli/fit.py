@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from adaptctl.cli import common
+from adaptctl.errors import InputError
 
 
 def _option(metavar: str, words: str) -> Any:
@@ -14,17 +15,13 @@ def _option(metavar: str, words: str) -> Any:
 
 def command(
     log: Annotated[Path, typer.Argument(metavar="LOG", help="A CSV or Parquet file.")],
-    output: Annotated[str | None, _option("COLUMN", "The column of outputs.")] = None,
+    outputs: Annotated[
+        list[str] | None, typer.Option("--output", metavar="COLUMN", help="The column of outputs.")
+    ] = None,
     states: Annotated[int | None, _option("N", "The number of states.")] = None,
     control: Annotated[str | None, _option("COLUMN", "The controls; needs --timing.")] = None,
-    timing: Annotated[
-        str | None,
-        _option(
-            "control-first|output-first",
-            "Whether a row's control came before its output, or was chosen after it.",
-        ),
-    ] = None,
-    sequence: Annotated[str | None, _option("COLUMN", "Which sequence a row is in.")] = None,
+    timing: common.TimingOption = None,
+    sequence: common.SequenceOption = None,
     state: Annotated[str | None, _option("COLUMN", "The state, where it was observed.")] = None,
     guess: Annotated[
         str | None,
@@ -63,6 +60,8 @@ def command(
     report: common.ReportOption = True,
 ) -> None:
     """Fit a model to a log of outputs, with standard errors and the likely states."""
+    if outputs and len(outputs) > 1:
+        raise InputError("--output: a model has one output a step; choose one column")
     common.check_out(out)
     with common.progress_bar() as progress:
         from adaptctl.api.fit import fit
@@ -70,7 +69,7 @@ def command(
 
         result = fit(
             log,
-            output,
+            outputs[0] if outputs else None,
             states,
             control=control,
             timing=timing,

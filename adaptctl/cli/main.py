@@ -54,3 +54,7 @@ def main(arguments: list[str] | None = None) -> None:
 
         print(f"Error: {plain(str(error))}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError:
+        advice = "Use a shorter log or window or a smaller model, or a machine with more memory"
+        print(f"Error: out of memory. {advice}", file=sys.stderr)
+        sys.exit(1)

@@ -15,16 +15,8 @@ def command(
     ],
     output: Annotated[str, typer.Option(metavar="COLUMN", help="The column of outputs.")],
     control: Annotated[str, typer.Option(metavar="COLUMN", help="The column of controls.")],
-    timing: Annotated[
-        str | None,
-        typer.Option(
-            metavar="control-first|output-first",
-            help="Whether a row's control came before its output, or was chosen after it.",
-        ),
-    ] = None,
-    sequence: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Which machine or patient a row is of.")
-    ] = None,
+    timing: common.TimingOption = None,
+    sequence: common.SequenceOption = None,
     assignments: common.SetOption = None,
     as_json: common.JsonOption = False,
     out: common.OutOption = None,

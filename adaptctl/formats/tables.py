@@ -73,6 +73,8 @@ def _parquet_columns(path: Path, content: bytes, names: Sequence[str]) -> list[C
             columns.append(
                 Column(name, values.combine_chunks(), lambda row: f"{path}, {numbered_row(row)}")
             )
+    except MemoryError:  # Arrow's own is an ArrowException too
+        raise
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"is a damaged Parquet file: {error}") from None
     return columns

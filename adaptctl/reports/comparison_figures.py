@@ -8,7 +8,7 @@ from adaptctl.formats.record import Record, Table
 from adaptctl.reports.comparison import CRITERIA, Summary
 from adaptctl.reports.comparison_episodes import flipping_states
 from adaptctl.reports.findings import number
-from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure
+from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure, short
 
 MAX_CURVES = 8
 
@@ -38,7 +38,7 @@ def _policies(summary: Summary) -> Plot:
         axes.plot(np.array([row[key] for row in rows], float), places, "o", markersize=6)
         axes.axvline(summary[bound], color="black", linestyle="--")
         axes.set(xlabel=f"{CRITERIA[key]} per step", ylim=(len(rows) - 0.5, -0.5))
-    panels[0, 0].set_yticks(places, [row["name"] for row in rows])
+    panels[0, 0].set_yticks(places, [short(row["name"]) for row in rows])
     caption = "Further left is better, and on this model no policy can pass the dashed line."
     if summary["uncertainty"]:
         caption += f" Bars hold {summary['level'] * 100:g}% of the plants that the log allows."
@@ -57,7 +57,9 @@ def _saving(summary: Summary, plants: Table) -> Plot:
     axes.hist(savings, 30, range=(savings.min() - pad, savings.max() + pad), edgecolor="white")
     axes.axvline(0, color="black")
     axes.axvline(saving["saving"], color="black", linestyle="--")
-    axes.set(xlabel=f"saving per step of the greedy policy against {baseline}", ylabel="plants")
+    axes.set(
+        xlabel=f"saving per step of the greedy policy against {short(baseline)}", ylabel="plants"
+    )
     return Plot(
         figure,
         "The saving on plants drawn from the fit's uncertainty. The policy wins right of the "
@@ -107,7 +109,7 @@ def _episodes(episodes: Summary, totals: Table) -> Plot:
     axes.set(
         xlabel=f"total cost of {episodes['steps']:,} steps", ylabel="share costing this or more"
     )
-    figure.legend(curves, names, loc="outside right upper")
+    figure.legend(curves, [short(name) for name in names], loc="outside right upper")
     return Plot(figure, "Simulated episodes. A curve that falls sooner has fewer costly ones.")
 
 
@@ -126,6 +128,8 @@ def _flips(episodes: Summary, states: list[str]) -> Plot:
                     place, width, left=part["from"], edgecolor="white", **style
                 )
         axes.set_yticks(range(len(gammas)), [f"gamma {number(gamma)}" for gamma in gammas])
-        axes.set(xlabel=f"probability of {state}", xlim=(0, 1), ylim=(len(gammas) - 0.5, -0.5))
-    figure.legend(list(bars.values()), list(bars), loc="outside upper center", ncols=6)
+        axes.set(
+            xlabel=f"probability of {short(state, 48)}", xlim=(0, 1), ylim=(len(gammas) - 0.5, -0.5)
+        )
+    figure.legend(list(bars.values()), [*map(short, bars)], loc="outside upper center", ncols=3)
     return Plot(figure, "The best first control of an episode, by belief and risk tolerance.")

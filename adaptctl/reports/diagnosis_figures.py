@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptctl.formats.record import Record, Table
 from adaptctl.reports import learning_figures
-from adaptctl.reports.style import COLOURS, MARKERS, Plot, log_axis, new_figure
+from adaptctl.reports.style import COLOURS, MARKERS, Plot, log_axis, new_figure, short
 
 MOST_BARS = 12
 Summary = dict[str, Any]
@@ -42,17 +42,8 @@ def _of_class(table: Table, number: int) -> Table:
     return {key: column[table["closed_class"] == number] for key, column in table.items()}
 
 
-def _shortened(name: str, longest: int) -> str:
-    """Without its middle, which in a joint state's name holds the oldest pairs."""
-    if len(name) <= longest:
-        return name
-    head = name.split(" ")[0][: longest // 2]
-    tail = name[len(head) + 3 - longest :]
-    return f"{head} … {tail.split(' ', 1)[-1]}"
-
-
 def _bars(axes: Any, names: Any, values: Any, label: str, longest: int = 48) -> None:
-    names = [_shortened(name, longest) for name in names]
+    names = [short(name, longest) for name in names]
     axes.barh(range(len(names)), values, color=COLOURS[0])
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(max(len(names), 3) - 0.5, -0.5)
@@ -167,6 +158,6 @@ def _beliefs(table: Table, means: dict[str, float]) -> Plot:
     for axes, state in zip(panels[0], states, strict=True):
         shares = table["share"][table["state"] == state]
         axes.stairs(shares, np.linspace(0, 1, len(shares) + 1), color=COLOURS[0], fill=True)
-        axes.set_xlabel(f"belief in '{_shortened(state, 20)}'")
+        axes.set_xlabel(f"belief in '{short(state, 20)}'")
     panels[0, 0].set_ylabel("share of steps")
     return Plot(figure, "The filter's invariant law, by simulation, for the likeliest states.")

@@ -63,6 +63,16 @@ def plots_of(record: "Record") -> "dict[str, Plot]":
         return _module(record.kind, "_figures").figures(record)
 
 
+def parameter_kind(name: str) -> str:
+    """What a parameter such as `level[low]` measures: a probability, level, variance or rate."""
+    kind = name.partition("[")[0].partition(".")[0]
+    return "probability" if kind in ("transition", "emission") else kind
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def some_of(items: list[str], most: int = 6) -> str:
     """A list for a sentence, cut short if it is long."""
     more = f" and {len(items) - most:,} more" if len(items) > most else ""

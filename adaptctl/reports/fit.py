@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from adaptctl.reports.findings import Findings, Section, number, some_of
+from adaptctl.reports.findings import Findings, Section, counted, number, some_of
 
 Summary = dict[str, Any]
 
@@ -26,51 +26,56 @@ def findings(summary: Summary) -> Findings:
     return Findings(f"Fit to {summary['log'] or 'a log'}", sections)
 
 
-def _count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _fixed(value: Any, places: int) -> str:
     return value if isinstance(value, str) else f"{value:,.{places}f}"
 
 
 def _verdict(summary: Summary) -> list[str]:
-    model = f"{_count(len(summary['states']), 'state')} with {FAMILIES[summary['family']]} outputs"
+    model = f"{counted(len(summary['states']), 'state')} with {FAMILIES[summary['family']]} outputs"
     if summary["method"] != "batch":
         sentences = [
             f"One pass of the online estimator '{summary['method']}' gave this model of {model}. "
             "It is not the maximum-likelihood fit; leave out the method for that."
         ]
         if summary["impossible"]:
-            outputs = _count(summary["impossible"], "output")
+            outputs = counted(summary["impossible"], "output")
             sentences.append(f"The estimate ruled out {outputs}, from which nothing was learned.")
     elif summary["converged"]:
         sentences = [f"The fit of {model} converged."]
     else:
         sentences = [
-            f"The fit of {model} did NOT converge in {_count(summary['iterations'], 'sweep')} of "
+            f"The fit of {model} did NOT converge in {counted(summary['iterations'], 'sweep')} of "
             "the log, so the figures below are provisional. Raise --max-iterations."
         ]
-    parameters = _count(summary["free_parameters"], "parameter")
+    parameters = counted(summary["free_parameters"], "parameter")
     sentences.append(
         f"Log-likelihood {_fixed(summary['log_likelihood'], 4)}; AIC {_fixed(summary['aic'], 2)} "
         f"and BIC {_fixed(summary['bic'], 2)}, with {parameters}. Among fits to the same log, a "
         "lower AIC or BIC is better."
     )
+    reached = summary.get("restarts") or []
+    if summary["labels"] == "guess" and len(reached) > 1:
+        shortfall = summary["log_likelihood"] - reached[0]
+        if shortfall > SAME_MAXIMUM:
+            sentences.append(
+                f"This maximum came from a random start; from the guess the fit ended "
+                f"{number(shortfall)} lower. Check that each name still suits its state."
+            )
     if summary["unidentified"]:
         sentences.append(f"The log does not identify {some_of(summary['unidentified'])}.")
     if summary.get("at_variance_floor"):
         sentences.append(
             f"The variance of state {some_of(summary['at_variance_floor'])} is held at the floor "
             f"of {number(summary['variance_floor'])}: its outputs are all but equal. The "
-            "likelihood, AIC and BIC depend on that floor (--variance-floor)."
+            "likelihood, AIC and BIC depend on that floor (--variance-floor). If a code such as "
+            "-9999 stands for a missing reading, leave those cells empty."
         )
     return sentences
 
 
 def _reading(summary: Summary) -> list[str]:
-    size = f"{_count(summary['rows'], 'row')} in {_count(summary['sequences'], 'sequence')}"
-    missing = f", with {_count(summary['missing'], 'missing output')}" * bool(summary["missing"])
+    size = f"{counted(summary['rows'], 'row')} in {counted(summary['sequences'], 'sequence')}"
+    missing = f", with {counted(summary['missing'], 'missing output')}" * bool(summary["missing"])
     columns = ", ".join(f"{role} '{name}'" for role, name in summary["columns"].items())
     sentences = [f"{size}{missing}." + f" Columns: {columns}." * bool(columns)]
     if summary["timing"]:
@@ -109,7 +114,7 @@ def _probabilities(summary: Summary, part: str, heading: str, columns: list[str]
     for u, table in enumerate(tables):
         for i, row in enumerate(table):
             spreads = errors[u][i] if errors else [None] * len(row)
-            cells = [_cell(round(p, 9), e) for p, e in zip(row, spreads, strict=True)]
+            cells = [_cell(round(p, 6), e) for p, e in zip(row, spreads, strict=True)]
             rows.append([summary["controls"][u]] * keyed + [states[i], *cells])
     return Section(heading, [], ["control"] * keyed + ["state", *columns], rows)
 

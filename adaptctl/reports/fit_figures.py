@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure
+from adaptctl.reports.findings import parameter_kind
+from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure, short
 
 MAX_STEPS, MAX_LINES, MAX_PARAMETERS, MAX_BARS = 500, 4, 40, 30
 
@@ -25,10 +26,6 @@ def figures(record: Record) -> dict[str, Plot]:
     return plots
 
 
-def _short(name: str, limit: int = 24) -> str:
-    return name if len(name) <= limit else f"{name[: limit - 1]}…"
-
-
 def _codes(column: Any, names: list[str]) -> Any:
     index = {name: k for k, name in enumerate(names)}
     return np.array([index.get(name, np.nan) for name in column.tolist()], float)
@@ -36,7 +33,7 @@ def _codes(column: Any, names: list[str]) -> Any:
 
 def _name_ticks(axis: Any, names: list[str]) -> None:
     stride = -(-len(names) // 12)
-    axis.set_ticks(range(0, len(names), stride), [_short(name) for name in names[::stride]])
+    axis.set_ticks(range(0, len(names), stride), [short(name) for name in names[::stride]])
 
 
 def _states(summary: dict[str, Any], table: Table) -> Plot:
@@ -56,7 +53,7 @@ def _states(summary: dict[str, Any], table: Table) -> Plot:
         levels = np.array(summary.get("levels") or summary["rates"])
         top.step(steps, levels[path], "-", where="mid", color=COLOURS[0])
         line = " (dots), and the level of the most likely path of states (line)"
-    top.set_ylabel(_short(summary["columns"].get("output", "output")))
+    top.set_ylabel(short(summary["columns"].get("output", "output")))
     laws = np.array([table[f"smoothed.{state}"][rows] for state in states])
     bottom.imshow(
         laws, cmap="Greys", vmin=0, vmax=1, aspect="auto", origin="lower", interpolation="nearest"
@@ -84,7 +81,7 @@ def _outputs(summary: dict[str, Any], table: Table) -> Plot:
         width = np.ceil((high - low + 1) / MAX_BARS)
         edges = np.arange(low - 0.5, high + width, width)
     shown = states if len(states) <= len(HATCHES) else []
-    weights = {f"state {_short(s)}": table[f"smoothed.{s}"][seen] for s in shown} or {"all": None}
+    weights = {f"state {short(s)}": table[f"smoothed.{s}"][seen] for s in shown} or {"all": None}
     base = np.zeros(len(edges) - 1)
     for k, (label, weight) in enumerate(weights.items()):
         heights = np.histogram(outputs, edges, weights=weight)[0]
@@ -95,7 +92,7 @@ def _outputs(summary: dict[str, Any], table: Table) -> Plot:
         base = base + heights
     if names:
         _name_ticks(axes.xaxis, names)
-    axes.set(xlabel=_short(summary["columns"].get("output", "output")), ylabel="rows")
+    axes.set(xlabel=short(summary["columns"].get("output", "output")), ylabel="rows")
     axes.set_ylim(0, 1.05 * base.max())
     if shown:
         figure.legend(loc="outside right upper")
@@ -108,10 +105,7 @@ def _parameters(table: Table) -> Plot:
     chosen = np.sort(np.argsort(np.isnan(errors), kind="stable")[:MAX_PARAMETERS])
     groups: dict[str, list[int]] = {}
     for k in chosen:
-        kind = names[k].partition("[")[0].partition(".")[0]
-        groups.setdefault("probability" if kind in ("transition", "emission") else kind, []).append(
-            k
-        )
+        groups.setdefault(parameter_kind(names[k]), []).append(k)
     ratios = [len(group) + 0.5 for group in groups.values()]
     height = 0.2 * len(chosen) + 0.65 * len(groups)
     figure, panels = new_figure(len(groups), height=height, squeeze=False, height_ratios=ratios)
@@ -120,7 +114,7 @@ def _parameters(table: Table) -> Plot:
         estimates, reach = values[group], 1.96 * errors[group]
         axes.errorbar(estimates[sure], places[sure], xerr=reach[sure], fmt="o", capsize=2)
         axes.plot(estimates[~sure], places[~sure], "x", color=COLOURS[1])
-        axes.set_yticks(places, [_short(names[k], 44) for k in group])
+        axes.set_yticks(places, [short(names[k], 50) for k in group])
         axes.set(xlabel=kind, ylim=(len(group) - 0.4, -0.6))
         if kind == "probability":
             axes.set_xlim(-0.02, 1.02)
@@ -158,7 +152,7 @@ def _path(history: Table) -> Plot:
     )
     for axes, group in zip(panels[:, 0], groups, strict=True):
         for name in group:
-            axes.plot(history["step"], history[name], label=_short(name, 36))
+            axes.plot(history["step"], history[name], label=short(name, 36))
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
         axes.set_ylabel("estimate")
     panels[-1, 0].set_xlabel("rows replayed")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.style import COLOURS, Plot, log_axis, new_figure
+from adaptctl.reports.style import COLOURS, Plot, log_axis, new_figure, short
 
 SHOWN = 16  # parameters in one plot
 
@@ -24,12 +24,8 @@ def figures(record: Record) -> dict[str, Plot]:
     return plots
 
 
-def _short(name: str, longest: int = 40) -> str:
-    return name if len(name) <= longest else f"…{name[1 - longest :]}"
-
-
 def _name_rows(axes: Any, names: Any) -> None:
-    axes.set_yticks(range(len(names)), map(_short, names))
+    axes.set_yticks(range(len(names)), [short(name, 40) for name in names])
     axes.set_ylim(len(names) - 0.5, -0.5)
 
 
@@ -83,7 +79,7 @@ def _paths(table: Table) -> Plot:
             axes.plot(table["step"][own], table["value"][own], **style)
         log_axis(axes, "x")
         axes.xaxis.get_major_locator().set_params(numticks=5)
-        axes.set_title(_short(name), fontsize=9)
+        axes.set_title(short(name, 40), fontsize=9)
     for axes in grid.flat[len(names) :]:
         axes.remove()
     figure.supxlabel("step", fontsize=9)

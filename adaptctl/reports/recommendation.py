@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from adaptctl.reports.comparison import settings_rows
-from adaptctl.reports.findings import Findings, Section, number, some_of
+from adaptctl.reports.findings import Findings, Section, counted, number, some_of
 
 Summary = dict[str, Any]
 MAX_SEQUENCES, MAX_STATES = 40, 4
@@ -49,7 +49,8 @@ def _one(summary: Summary, row: Summary) -> tuple[list[str], list[Section]]:
 
 def _several(summary: Summary, rows: list[Summary]) -> tuple[list[str], list[Section]]:
     counts = Counter(row["control"] for row in rows).most_common()
-    verdict = [f"Next control: {some_of([f'{name} for {count:,}' for name, count in counts])}."]
+    shares = [f"{name} for {counted(count, 'sequence')}" for name, count in counts]
+    verdict = [f"Next control: {some_of(shares)}."]
     columns = ["sequence", "next control", "margin", "likeliest state", *summary["rules"]]
     cells = [
         [
@@ -69,6 +70,22 @@ def _several(summary: Summary, rows: list[Summary]) -> tuple[list[str], list[Sec
 
 def _caveats(summary: Summary) -> list[str]:
     rows, window, sentences = summary["sequences"], summary["controller"]["window"], []
+
+    def places(chosen: list[Summary]) -> str:
+        return f" ({some_of([row['sequence'] for row in chosen])})" * (len(rows) > 1)
+
+    if strange := [row for row in rows if row["ends_strangely"]]:
+        sentences.append(
+            f"A recent reading is far from every state of the model{places(strange)}. Check it "
+            "before you act."
+        )
+    if torn := [row for row in rows if row["control_at_belief"] not in (None, row["control"])]:
+        others = some_of(list(dict.fromkeys(row["control_at_belief"] for row in torn)))
+        sentences.append(
+            f"A plan made afresh from the whole log's belief would choose otherwise: {others}"
+            f"{places(torn)}. The policy sees only its window and a reading's cell, and at a "
+            "finite gamma it weighs past costs too."
+        )
     if short := [row["sequence"] for row in rows if window != "full" and row["steps"] < window]:
         which = "The log" if len(rows) == 1 else f"The log of {some_of(short)}"
         sentences.append(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from adaptctl.reports.findings import Findings, Section, number, some_of
+from adaptctl.reports.findings import Findings, Section, counted, number, some_of
 
 Summary = dict[str, Any]
 MAX_MATRIX_ROWS, MAX_MATRIX_COLUMNS = 16, 4
@@ -202,7 +202,10 @@ def _settings(summary: Summary) -> Section:
         ["controls used", some_of(shares, 12)],
         ["estimator", own.get("estimator", summary["estimator"])],
         *([["plant", own["plant"]]] if "plant" in own else []),
-        ["run", f"{summary['steps']:,} steps, {seed}, {controller['plans']:,} plans"],
+        [
+            "run",
+            f"{counted(summary['steps'], 'step')}, {seed}, {counted(controller['plans'], 'plan')}",
+        ],
         ["engine", f"{summary['engine']}, {summary['seconds']:.2f} s"],
     ]
     if summary["trace_every"] > 1:

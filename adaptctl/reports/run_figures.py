@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.style import COLOURS, DASHES, MARKERS, Plot, log_axis, new_figure
+from adaptctl.reports.findings import parameter_kind
+from adaptctl.reports.style import COLOURS, DASHES, MARKERS, Plot, log_axis, new_figure, short
 
 MAX_PARAMETERS = 8
 COST_STRETCHES = 40
@@ -98,39 +99,34 @@ def _estimates(summary: dict[str, Any], table: Table) -> Plot:
     for entry in np.argsort(-np.abs(estimate[0] - truth[-1]).round(9), kind="stable"):
         if np.ptp(estimate[:, entry]) > 0:
             chosen.setdefault(names[entry].rpartition(", ")[0] or names[entry], entry)
-    figure, axes = new_figure(height=3.4)
-    lines = []
-    for colour, marker, entry in zip(
-        COLOURS, MARKERS, sorted(list(chosen.values())[:MAX_PARAMETERS]), strict=False
-    ):
-        lines += axes.plot(
-            steps, estimate[:, entry], color=colour, marker=marker, ls="-", label=names[entry]
-        )
-        axes.plot(
-            steps,
-            truth[:, entry],
-            color=colour,
-            marker=marker,
-            markevery=[-1],
-            mfc="white",
-            ls=":",
-            lw=1,
-        )
-    _over_steps(axes, summary, "estimate")
-    figure.legend(lines, [line.get_label() for line in lines], loc="outside right center")
+    kinds: dict[str, list[int]] = {}  # each has its own scale, and so its own panel
+    for entry in sorted(list(chosen.values())[:MAX_PARAMETERS]):
+        kinds.setdefault(parameter_kind(names[entry]), []).append(entry)
+    count = max(len(kinds), 1)
+    figure, panels = new_figure(count, height=1.8 + 1.4 * count, sharex=True, squeeze=False)
+    for axes, (kind, entries) in zip(panels[:, 0], kinds.items(), strict=False):
+        for colour, marker, entry in zip(COLOURS, MARKERS, entries, strict=False):
+            style = {"color": colour, "marker": marker}
+            axes.plot(steps, estimate[:, entry], ls="-", label=short(names[entry], 42), **style)
+            axes.plot(steps, truth[:, entry], markevery=[-1], mfc="white", ls=":", lw=1, **style)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=8)
+        _over_steps(axes, summary, kind)
+        axes.label_outer()
     return Plot(figure, "The estimates that had farthest to go. Dotted lines are the true values.")
 
 
 def _chain(summary: dict[str, Any], log: Table) -> Plot:
-    figure, (mixing, visits) = new_figure(1, 2, height=2.7)
-    _known(mixing, log, "second_eigenvalue", marker="o")
-    _known(visits, log, "visit_distance", marker="o")
-    _over_steps(mixing, summary, "second eigenvalue (modulus)")
-    _over_steps(visits, summary, "distance of visits from the law")
-    for axes in (mixing, visits):
+    labels = {"second_eigenvalue": "second eigenvalue (modulus)"}
+    caption = "The joint chain under each plan: how slowly it mixes"
+    if np.isfinite(log["visit_distance"]).any():
+        labels["visit_distance"] = "distance of visits from the law"
+        caption += (
+            ", and the total variation between recent visits and its invariant law, which "
+            "includes sampling noise"
+        )
+    figure, panels = new_figure(1, len(labels), height=2.7, squeeze=False)
+    for axes, (column, label) in zip(panels[0], labels.items(), strict=True):
+        _known(axes, log, column, marker="o")
+        _over_steps(axes, summary, label)
         axes.set_ylim(0, 1.02)
-    return Plot(
-        figure,
-        "The joint chain under each plan: how slowly it mixes, and the total variation between "
-        "recent visits and its invariant law, which includes sampling noise.",
-    )
+    return Plot(figure, f"{caption}.")

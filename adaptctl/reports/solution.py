@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from adaptctl.reports.findings import Findings, Section, number, some_of
+from adaptctl.reports.findings import Findings, Section, counted, number, some_of
 
 Summary = dict[str, Any]
 MAX_ROWS, DIGITS = 20, 7
@@ -22,7 +22,7 @@ def value_name(summary: Summary) -> str:
 
 def _plan(summary: Summary) -> str:
     horizon = summary["horizon"]
-    span = "an infinite horizon" if horizon == "inf" else f"{horizon:,} step{'s' * (horizon > 1)}"
+    span = "an infinite horizon" if horizon == "inf" else counted(horizon, "step")
     if summary["exact"]:
         worth = f"the best {value_name(summary)} is"
     else:
@@ -55,6 +55,13 @@ def _certainty(summary: Summary) -> list[str]:
 
 def _caveats(summary: Summary) -> list[str]:
     sentences = []
+    if summary.get("belief_is_fitted"):
+        sentences.append(
+            "That is for the belief at which the fitted log began. Give --belief for the present "
+            "one, or let `recommend` read it from a recent log."
+        )
+    if summary["exact"] and len(summary["q"]) > 1 and len(set(summary["q"])) == 1:
+        sentences.append("Every first control is worth the same here; check the costs.")
     if not isinstance(gamma := summary["gamma"], str):
         sentences.append(
             f"Risk-adjusted means the sure {summary['sense']} that is as good as the plan's random "
@@ -94,7 +101,7 @@ def _settings(summary: Summary) -> Section:
     likeliest = sorted(zip(summary["states"], summary["belief"], strict=True), key=lambda s: -s[1])
     sizes = ", ".join(f"{key} {len(summary[key]):,}" for key in ("states", "controls", "outputs"))
     rows = [
-        ["belief", some_of([f"{state}: {number(p, 3)}" for state, p in likeliest if p > 0])],
+        ["belief", some_of([f"{state}: {number(p, 3)}" for state, p in likeliest if p > 1e-6])],
         ["plan", listed("horizon", "gamma", "discount")],
         ["only in a run", listed("temperature", "window")],
         ["model", sizes],

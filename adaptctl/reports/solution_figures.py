@@ -10,7 +10,7 @@ from matplotlib.tri import Triangulation
 
 from adaptctl.formats.record import Record, Table
 from adaptctl.reports.solution import MAX_ROWS, Summary, best_first, value_name
-from adaptctl.reports.style import COLOURS, DASHES, HATCHES, Plot, new_figure
+from adaptctl.reports.style import COLOURS, DASHES, HATCHES, Plot, new_figure, short
 
 CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, 3**0.5 / 2]])
 
@@ -21,10 +21,6 @@ def figures(record: Record) -> dict[str, Plot]:
         draw = _line if len(summary["states"]) == 2 else _triangle
         plots["value"] = draw(summary, record.tables["values"])
     return plots | {"controls": _controls(summary)}
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 24 else name[:23] + "…"
 
 
 def _regions(summary: Summary, grid: Table) -> list[tuple[int, Any, dict[str, Any]]]:
@@ -57,7 +53,7 @@ def _line(summary: Summary, grid: Table) -> Plot:
     x, value, entries = grid["belief_1"], grid["value"], []
     shown = [value, grid["bound"]]
     for k, (u, chosen, look) in enumerate(_regions(summary, grid)):
-        colour, name = COLOURS[k % len(COLOURS)], _short(summary["controls"][u])
+        colour, name = COLOURS[k % len(COLOURS)], short(summary["controls"][u])
         dashes = DASHES[1 + k % (len(DASHES) - 1)]
         (line,) = axes.plot(x, grid[f"q_{u}"], color=colour, linestyle=dashes, linewidth=1.1)
         edges = np.r_[0, (x[1:] + x[:-1]) / 2, 1][np.flatnonzero(np.diff(np.r_[0, chosen, 0]))]
@@ -75,7 +71,7 @@ def _line(summary: Summary, grid: Table) -> Plot:
     below, above = (1, 0.3) if summary["sense"] == "reward" else (0.3, 1)
     axes.set(xlim=(0, 1), ylim=(np.min(shown) - below * margin, np.max(shown) + above * margin))
     axes.set_ylabel(value_name(summary))
-    strip.set(yticks=[], xlabel=f"probability of {_short(summary['states'][1])}")
+    strip.set(yticks=[], xlabel=f"probability of {short(summary['states'][1])}")
     strip.set_ylabel("policy", rotation=0, ha="right", va="center")
     strip.grid(False)
     _legend(figure, entries)
@@ -104,7 +100,7 @@ def _triangle(summary: Summary, grid: Table) -> Plot:
             mesh, margin, [0, 2 * margin.max()], colors=[look["facecolor"]], hatches=[look["hatch"]]
         )
         area.set(edgecolor=look["edgecolor"], linewidth=look["linewidth"])
-        entries.append((Patch(**look), _short(summary["controls"][u])))
+        entries.append((Patch(**look), short(summary["controls"][u])))
 
     for axes, title in ((left, "Value"), (right, "First control")):
         spot = np.array(summary["belief"]) @ CORNERS
@@ -113,7 +109,7 @@ def _triangle(summary: Summary, grid: Table) -> Plot:
             summary["states"], CORNERS, ("left", "right", "center"), strict=True
         ):
             rise = 0.03 if side == "center" else -0.08
-            axes.text(corner[0], corner[1] + rise, _short(state), ha=side)
+            axes.text(corner[0], corner[1] + rise, short(state), ha=side)
         axes.set(aspect="equal", xlim=(-0.03, 1.03), ylim=(-0.1, 0.97), title=title)
         axes.set_axis_off()
     _legend(figure, [(point, "belief solved for"), *entries])
@@ -135,6 +131,6 @@ def _controls(summary: Summary) -> Plot:
         axes.plot(bound, rows, "|", color=COLOURS[0], markersize=9)
         caption += " A dot is the plan's value, and the best possible one lies on its line."
     axes.plot(q, rows, "o", color=COLOURS[0], markersize=6)
-    axes.set_yticks(rows, [_short(summary["controls"][u]) for u in order])
+    axes.set_yticks(rows, [short(summary["controls"][u]) for u in order])
     axes.set(ylim=(len(order) - 0.5, -0.5), xlabel=value_name(summary))
     return Plot(figure, caption)

@@ -1,6 +1,7 @@
 """One look for every figure: fit for a paper, and readable without colour."""
 
 import io
+import re
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,21 @@ def new_figure(
     """A figure one text column wide, and its axes. It never touches pyplot's global state."""
     figure = Figure(figsize=(6.8, height), layout="constrained")
     return figure, figure.subplots(rows, columns, **options)
+
+
+def short(label: str, longest: int = 24) -> str:
+    """A label that fits. In `transition.run[good, worn]`, the longest names give way first."""
+
+    def cut(text: str, width: int) -> str:
+        tail = width // 3
+        return text if len(text) <= width else f"{text[: width - tail - 1]}…{text[-tail:]}"
+
+    parts = re.split(r"(^transition\.|^emission\.|\[|, |\]| after |:)", label)
+    for width in range(longest, 7, -1):
+        label = "".join(part if k % 2 else cut(part, width) for k, part in enumerate(parts))
+        if len(label) <= longest:
+            break
+    return cut(label, longest)
 
 
 def log_axis(axes: Any, which: str) -> None:

@@ -1,5 +1,6 @@
 """From what the user names, a file or a bundled scenario, to a checked Scenario."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -53,6 +54,10 @@ def find(source: str | Path) -> Path:
         return known[source]
     if (path / "scenario.toml").is_file():
         return path / "scenario.toml"
+    if path.is_dir():
+        raise InputError(f"{source}: is a folder with no scenario.toml in it")
+    if Path(f"{path}.toml").is_file():
+        raise InputError(f"{source}: there is no such file. Did you mean '{path}.toml'?")
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"{source}: there is no such file")
     raise InputError(f"{source}: is no file and no bundled scenario. {suggest(str(source), known)}")
@@ -67,17 +72,38 @@ def _read_toml(path: Path) -> Table:
         raise InputError(f"cannot be read: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise InputError(f"is not UTF-8 text (byte {error.start}); save it as UTF-8") from None
-    return _parse(text, "" if path.suffix.lower() == ".toml" else ". A POMDP file ends in .POMDP")
+    other = "A scenario is TOML, a POMDP file ends in .POMDP, and a log goes to `fit` first"
+    return _parse(text, "" if path.suffix.lower() == ".toml" else other)
 
 
 def _parse(text: str, hint: str = "") -> Table:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"is not valid TOML: {error}{hint}") from None
+        raise InputError(
+            f"is not valid TOML: {error}{_faulty_line(text, str(error), hint)}"
+        ) from None
     if document.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(
             f"format_version: is {document['format_version']}, and this release reads version "
             f"{FORMAT_VERSION}. Upgrade adaptctl"
         )
     return document
+
+
+def _faulty_line(text: str, error: str, hint: str) -> str:
+    """The text at the place that a TOML error names, and the usual cause of such a fault."""
+    if hint:
+        return f". {hint}"
+    place = re.search(r"at line (\d+), column (\d+)", error)
+    if place is None:
+        return ""
+    line, column = text.split("\n")[int(place[1]) - 1], int(place[2]) - 1
+    shown = f"\n  {line[max(column - 50, 0) : column + 30].strip()}"
+    if re.match(r"[-+]?\.\d", line[column:]):
+        return f"{shown}\nWrite 0.5, not .5"
+    if line[column : column + 1] in tuple("\N{NO-BREAK SPACE}“”‘’−"):  # noqa: RUF001
+        return f"{shown}\nRetype the word processor's {line[column]!a} as a plain character"
+    if "=" in line[column:] and "=" not in line[:column]:
+        return f'{shown}\nA name with spaces, accents or signs needs quotes, as in step."my name"'
+    return shown

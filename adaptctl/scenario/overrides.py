@@ -32,15 +32,18 @@ def parse_assignments(assignments: Sequence[str] | None, option: str = "--set") 
         parts = re.fullmatch(r"""((?:"[^"]*"|'[^']*'|[^="'])+)=(.*)""", assignment, re.DOTALL)
         if parts is None:
             raise InputError(f"{option} {assignment}: write it as table.key=value")
-        key, text = parts[1].strip(), parts[2].strip()
-        try:
-            settings[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            bare_list = re.fullmatch(r"\[([^\[\]]*)\]", text)
-            settings[key] = (
-                [word.strip() for word in bare_list[1].split(",")] if bare_list else text
-            )
+        settings[parts[1].strip()] = _value(parts[2].strip())
     return settings
+
+
+def _value(text: str) -> Any:
+    if re.fullmatch(r"(?:[-+\d.eE,\s\[\]]|inf)*", text):  # only numbers, where TOML refuses .5
+        text = re.sub(r"(?<![\d.])\.(?=\d)", "0.", text)
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        bare_list = re.fullmatch(r"\[([^\[\]]*)\]", text)
+        return [word.strip() for word in bare_list[1].split(",")] if bare_list else text
 
 
 def overridden(

@@ -11,14 +11,13 @@ from adaptctl.errors import InputError, within
 from adaptctl.estimation.methods import resolve
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.design import Design, PlantChange
-from adaptctl.model.cells import midway_thresholds
 from adaptctl.model.checks import index_of
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.scenario import schema
-from adaptctl.scenario.guess import read_guess
+from adaptctl.scenario.guess import default_thresholds, read_guess
 from adaptctl.scenario.matrices import Table, model_table, read_costs, read_model, step_table
-from adaptctl.scenario.overrides import overridden
+from adaptctl.scenario.overrides import overridden, split_key
 from adaptctl.scenario.source import Source
 from adaptctl.scenario.writing import scenario_files
 from adaptctl.settings import Settings
@@ -60,6 +59,8 @@ class Scenario(Design):
         """From a scenario file's tables, with dotted keys that override them."""
         scenario = cls.__new__(cls)
         if settings:
+            for key in settings:
+                _check_table_is_named(key)
             settings = _implied_method(settings) | dict(settings)
             document = overridden(document, settings, lambda draft: _implied(draft, source))
         scenario._read(document, source)
@@ -139,7 +140,9 @@ class Scenario(Design):
         if self.model.outputs and table.thresholds is not None:
             raise InputError("controller.thresholds: apply only to Gaussian and Poisson outputs")
         given = table.thresholds
-        self.thresholds = midway_thresholds(self.guess) if given is None else np.array(given, float)
+        self.thresholds = (
+            default_thresholds(self.guess) if given is None else np.array(given, float)
+        )
         if not self.model.outputs:
             values["thresholds"] = tuple(self.thresholds.tolist())
         values["temperature"] = table.temperature_for(self.costs.span if self.costs else 0.0)
@@ -162,6 +165,17 @@ def _stated(table: Settings, keys_of: type[Settings] | None = None) -> Table:
     keys = (keys_of or type(table)).model_fields
     stated = {key: getattr(table, key) for key in keys if key in table.model_fields_set}
     return {key: value for key, value in stated.items() if value is not None}
+
+
+def _check_table_is_named(key: str) -> None:
+    first, tables = split_key(key)[0], schema.ScenarioFile.model_fields
+    homes = [
+        f"{name}.{key}"
+        for name, table in tables.items()
+        if first in getattr(table.annotation, "model_fields", ())
+    ]
+    if homes and first not in tables:
+        raise InputError(f"{key}: name its table too, as in {' or '.join(homes)}")
 
 
 def _implied_method(settings: Mapping[str, Any]) -> Table:
