@@ -62,8 +62,8 @@ def commands():
     lines = [
         "# Commands",
         "",
-        "`--json` prints one strict JSON object on standard output; progress goes to",
-        "standard error. Bad input exits with status 2, and a study with failed runs with status 1.",
+        "`--json` prints one strict JSON object on standard output; progress goes to standard",
+        "error. Bad input exits with status 2, and a study with failed runs with status 1.",
     ]
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [p.metavar for p in command.params if p.param_type_name == "argument"]
