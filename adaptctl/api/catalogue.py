@@ -2,6 +2,7 @@
 
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from adaptctl.errors import InputError, suggest
 from adaptctl.formats.record import make_folder, to_json, write_file
@@ -9,6 +10,7 @@ from adaptctl.scenario.bundled import bundled, bundled_folder
 
 SCHEMA_FILE = "adaptctl.schema.json"
 TEMPLATE = "template"
+_BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
 
 
 def scenarios() -> list[dict[str, str]]:
@@ -26,7 +28,15 @@ def schema() -> dict[str, object]:
     from adaptctl.scenario.schema import ScenarioFile
 
     dialect = "https://json-schema.org/draft/2020-12/schema"
-    return {"$schema": dialect, **ScenarioFile.model_json_schema(), "title": "adaptctl scenario"}
+    found = _with_standard_bounds(ScenarioFile.model_json_schema())
+    return {"$schema": dialect, **found, "title": "adaptctl scenario"}
+
+
+def _with_standard_bounds(node: Any) -> Any:
+    """pydantic leaves its own names on the bounds of a field that also has a validator."""
+    if isinstance(node, dict):
+        return {_BOUNDS.get(key, key): _with_standard_bounds(item) for key, item in node.items()}
+    return [*map(_with_standard_bounds, node)] if isinstance(node, list) else node
 
 
 def new(path: str | Path, like: str = TEMPLATE) -> list[Path]:

@@ -31,7 +31,11 @@ class ControllerSettings(Settings):
         None, ge=0, description="In cost units; 0 is greedy. By default 2% of the cost span."
     )
     cooling: Annotated[
-        CoolingSettings | None, BeforeValidator(lambda on: {} if on is True else on or None)
+        CoolingSettings | None,
+        BeforeValidator(
+            lambda on: {} if on is True else on or None,
+            json_schema_input_type=bool | CoolingSettings,
+        ),
     ] = Field(None, description="Start hot and cool to `temperature`: true, or a table.")
     energy: Literal["q", "as-printed"] = Field(
         "q", description="The Gibbs exponent: Q in cost units, or the paper's unnormalised sum."

@@ -77,9 +77,12 @@ class StudySettings(Settings):
     replicates: Integer = Field(20, ge=1, le=MAX_RUNS, description="Runs of each cell.")
     vary: Lists = Field({}, description="Values by key; every combination is a cell.")
     paired: Lists = Field({}, description="Lists of one length by key, which advance together.")
-    sample: Annotated[dict[str, Interval], BeforeValidator(_dotted)] = Field(
-        {}, description="[low, high] by key, to be sampled together."
-    )
+    sample: Annotated[
+        dict[str, Interval],
+        BeforeValidator(
+            _dotted, json_schema_input_type=dict[str, Interval | list[float] | dict[str, Any]]
+        ),
+    ] = Field({}, description="[low, high] by key, to be sampled together.")
     sampler: Literal["sobol", "latin-hypercube"] = Field(
         "sobol", description="How the points of `sample` are spread."
     )

@@ -23,7 +23,8 @@ def _table_of(field, definitions):
     for option in [field, *field.get("anyOf", [])]:
         for key, suffix in ((None, ""), ("items", "[]"), ("additionalProperties", ".NAME")):
             holder = option.get(key) if key else option
-            if isinstance(holder, dict) and "$ref" in holder:
+            holder = holder.get("anyOf", [holder])[0] if isinstance(holder, dict) else {}
+            if "$ref" in holder:
                 return definitions[holder["$ref"].rpartition("/")[2]], suffix
     return None, ""
 

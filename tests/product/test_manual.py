@@ -65,6 +65,8 @@ def test_the_schema_accepts_every_bundled_scenario_and_not_a_typo(cli):
     validator.check_schema(validator.schema)
     for path in bundled().values():
         validator.validate(tomllib.loads(path.read_text(encoding="utf-8")))
+    validator.validate({"controller": {"cooling": True}, "study": {"sample": {"a.b": [1, 2]}}})
+    assert not validator.is_valid({"controller": {"temperature": -1}})
     assert not validator.is_valid({"controller": {"horizn": 4}})
     assert not validator.is_valid({"controller": {"horizon": 0}})
     assert strict(adaptctl.schema()) == validator.schema
