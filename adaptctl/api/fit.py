@@ -70,7 +70,10 @@ def fit(
     if given is not None and states not in (None, len(given.states)):
         raise InputError(f"states: is {states}, but the guess has {len(given.states)}")
     if given is None and states is None and state is None:
-        raise InputError("give the number of states (--states), a guess, or an observed state")
+        raise InputError(
+            "give the number of states (--states N, or states=N in Python), a guess, or an "
+            "observed state"
+        )
     if timing is not None and control is None and given is None:
         raise InputError("timing: needs the column of controls (--control), or leave it out")
     if isinstance(output, str) and isinstance(state, str) and output == state:

@@ -92,11 +92,14 @@ class Solution(Result):
         chosen = following.planned_controls(self._solved, self._step(step), self._law(belief)[None])
         return self.model.controls[chosen[0]]
 
-    def update(self, belief: Belief, control: str, output: str, step: int = 0) -> Floats:
-        """The belief after this step. A finite gamma weighs it by past costs too."""
+    def update(self, belief: Belief, control: str, output: str | float, step: int = 0) -> Floats:
+        """The belief after an output or a reading. A finite gamma weighs it by past costs too."""
         model = self.model
         u = checks.index_of(str(control), model.controls, "control")
-        y = checks.index_of(str(output), model.outputs, "output")
+        if isinstance(output, str) or self.scenario.model.outputs:
+            y = checks.index_of(str(output), model.outputs, "output")
+        else:
+            y = int(np.searchsorted(self.scenario.thresholds, checks.numbers(output, "output", ())))
         pair, problem = np.array([u * len(model.outputs) + y]), self._solved.problem
         after = following.advanced(problem, self._step(step), self._law(belief)[None], pair)[0]
         if not after.any():

@@ -24,6 +24,7 @@ from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress, silent
 from adaptctl.scenario.load import load, naming
+from adaptctl.scenario.overrides import as_settings
 from adaptctl.scenario.scenario import Scenario
 from adaptctl.settings import Finite, Settings
 
@@ -56,7 +57,7 @@ def solve(
     endless = horizon in (math.inf, "inf")
     given = {"controller.horizon": 1 if endless else horizon, "controller.gamma": gamma}
     stated = {key: value for key, value in given.items() if value is not None}
-    source, scenario = scenario, load(scenario, {**(settings or {}), **stated})
+    source, scenario = scenario, load(scenario, as_settings(settings) | stated)
     search = _SearchSettings.read({"tolerance": tolerance, "effort": effort})
     with naming(source):
         if (costs := scenario.costs) is None:

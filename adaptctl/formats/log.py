@@ -146,7 +146,7 @@ def _is_several(source: Any) -> bool:
 def _columns(source: Any, output: str | None, **others: Any) -> dict[str, Column]:
     roles = {role: given for role, given in others.items() if given is not None}
     is_file = isinstance(source, str | PathLike)
-    if is_file or (hasattr(source, "keys") and getattr(source, "ndim", 2) == 2):
+    if is_file or (callable(getattr(source, "keys", None)) and getattr(source, "ndim", 2) == 2):
         roles = roles if output is None else {"output": output, **roles}
         if "output" not in roles and "state" not in roles:
             raise InputError("name the column that holds the outputs (--output)")

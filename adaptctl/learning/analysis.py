@@ -14,7 +14,12 @@ from adaptctl.estimation.layout import (
     layout_of,
 )
 from adaptctl.estimation.settings import EstimatorSettings
-from adaptctl.learning.coordinates import expected_events, is_truth, nearest_to_truth
+from adaptctl.learning.coordinates import (
+    expected_events,
+    is_truth,
+    nearest_to_truth,
+    with_true_zeros,
+)
 from adaptctl.learning.describe import (
     Summary,
     Tables,
@@ -55,7 +60,7 @@ def analyse_learning(
     accuracy = 0.01 if accuracy is None else accuracy
     _check(design, accuracy, steps)
     left_out = [line for line in design.departures() if line not in steady(design).departures()]
-    design, truth = steady(design), design.model
+    design, truth = steady(design), with_true_zeros(design.model)
     settings = design.estimator
     learns = settings.method != "none" and design.controller.method != "informed"
     point = nearest_to_truth(truth, design.guess, settings) if learns else truth

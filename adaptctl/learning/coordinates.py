@@ -9,6 +9,8 @@ from adaptctl.learning.streams import Stream
 from adaptctl.model.emission import CATEGORICAL, GAUSSIAN, LEVEL, VARIANCE
 from adaptctl.model.model import Model, Parameters
 
+NEGLIGIBLE = 1e-6  # no stream is long enough to show so small a probability
+
 
 def with_entries(like: Parameters, entries: Floats) -> Parameters:
     """The inverse of `flatten`, with each row of probabilities rescaled to sum to 1."""
@@ -17,6 +19,17 @@ def with_entries(like: Parameters, entries: Floats) -> Parameters:
         emission = emission / emission.sum(axis=2, keepdims=True)
     transition = transition / transition.sum(axis=2, keepdims=True)
     return like._replace(transition=transition, emission=emission)
+
+
+def with_true_zeros(model: Model) -> Model:
+    """A fit writes 1e-12 for a probability on the boundary, where no estimator is at rest."""
+    entries = flatten(model.parameters)
+    laws = tables(entries, model.parameters)[: 2 if model.outputs else 1]
+    if not any(((law > 0) & (law < NEGLIGIBLE)).any() for law in laws):
+        return model
+    for law in laws:
+        law[law < NEGLIGIBLE] = 0.0
+    return model.with_parameters(with_entries(model.parameters, entries))
 
 
 def nearest_to_truth(truth: Model, guess: Model, settings: EstimatorSettings) -> Model:
@@ -37,6 +50,7 @@ def nearest_to_truth(truth: Model, guess: Model, settings: EstimatorSettings) ->
 
 
 def is_truth(point: Model, truth: Model) -> bool:
+    point, truth = with_true_zeros(point), with_true_zeros(truth)
     pairs = ((point.transition, truth.transition), (point.emission, truth.emission))
     return all(np.allclose(own, true, rtol=1e-9, atol=1e-12) for own, true in pairs)
 

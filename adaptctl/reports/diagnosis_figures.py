@@ -8,7 +8,7 @@ from adaptctl.formats.record import Record, Table
 from adaptctl.reports import learning_figures
 from adaptctl.reports.style import COLOURS, MARKERS, Plot, log_axis, new_figure, short
 
-MOST_BARS = 12
+MOST_BARS, LONGEST_LABEL = 12, 56
 Summary = dict[str, Any]
 
 
@@ -42,7 +42,7 @@ def _of_class(table: Table, number: int) -> Table:
     return {key: column[table["closed_class"] == number] for key, column in table.items()}
 
 
-def _bars(axes: Any, names: Any, values: Any, label: str, longest: int = 48) -> None:
+def _bars(axes: Any, names: Any, values: Any, label: str, longest: int = LONGEST_LABEL) -> None:
     names = [short(name, longest) for name in names]
     axes.barh(range(len(names)), values, color=COLOURS[0])
     axes.set_yticks(range(len(names)), names)
@@ -61,8 +61,18 @@ def _marginals(marginals: Summary) -> Plot:
     return Plot(figure, "How often each state, control and output occurs in the long run.")
 
 
+def _newest_pairs(name: str) -> str:
+    """A joint state's name, without as many of its oldest pairs as keep it from fitting."""
+    state, after, window = name.partition(" after ")
+    pairs = window.split(", ")
+    while len(name) > LONGEST_LABEL and len(pairs) > 1:
+        del pairs[0]
+        name = f"{state}{after}…, {', '.join(pairs)}"
+    return name
+
+
 def _law(law: Table, closed: Summary) -> Plot:
-    names, has_costs = law["name"][:MOST_BARS], "poisson" in law
+    names, has_costs = [*map(_newest_pairs, law["name"][:MOST_BARS])], "poisson" in law
     figure, panels = new_figure(
         1, 1 + has_costs, height=1.0 + 0.2 * max(len(names), 3), sharey=True, squeeze=False
     )

@@ -230,7 +230,7 @@ def _differences(study: _Study, table: Table) -> Plot:
     axes.axvline(0, color="black", ls="-", lw=0.8)
     axes.set_yticks(places, [study.label(cell) for cell in shown])
     axes.set(ylim=(shown.size - 0.5, -0.5), ylabel=study.label_title)
-    axes.set_xlabel(f"{WORDS[study.objective]}, less that of the best cell ({study.label(best)})")
+    axes.set_xlabel(f"{WORDS[study.objective]}, less that of the best cell\n({study.label(best)})")
     return Plot(
         figure,
         f"Paired differences from the best cell, on shared random numbers.{study.bars_note}",

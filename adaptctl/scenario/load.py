@@ -45,7 +45,10 @@ def naming(source: str | Path | Scenario) -> AbstractContextManager[None]:
 
 def find(source: str | Path) -> Path:
     if not isinstance(source, str | Path):
-        raise InputError(f"a scenario is a path, a name or a Scenario, not {type(source).__name__}")
+        raise InputError(
+            f"a scenario is a path, a name or a Scenario, not {type(source).__name__}. A fit gives "
+            "one by .scenario(), and a model by Scenario(model, costs)"
+        )
     path, known = Path(source), bundled()
     if path.is_file():
         return path

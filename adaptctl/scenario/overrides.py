@@ -46,6 +46,14 @@ def _value(text: str) -> Any:
         return [word.strip() for word in bare_list[1].split(",")] if bare_list else text
 
 
+def as_settings(settings: Any) -> dict[str, Any]:
+    """A caller's settings as a new dict; None is none."""
+    given = {} if settings is None else settings
+    if not isinstance(given, Mapping) or not all(isinstance(key, str) for key in given):
+        raise InputError('settings: should be a dict of dotted keys, such as {"run.steps": 1000}')
+    return dict(given)
+
+
 def overridden(
     document: Table, settings: Mapping[str, Any], resolved: Callable[[Table], tuple[Model, Table]]
 ) -> Table:
@@ -57,8 +65,11 @@ def overridden(
     for key, value in settings.items():
         path = split_key(key)
         with located(key):
-            if _array_depth(path) is not None and _is_number(value) and _may_be_entry(path):
+            if _array_depth(path) is not None and _may_be_entry(path) and _is_entry_or_row(value):
                 entries[key] = (path, value)
+            elif len(path) == 1 and isinstance(value, Mapping) and value:
+                for name, item in value.items():  # the table's other keys stay
+                    document = _assigned(document, [*path, name], item)
             else:
                 document = _assigned(document, path, value)
     if not entries:
@@ -73,6 +84,11 @@ def overridden(
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+
+def _is_entry_or_row(value: Any) -> bool:
+    is_list = isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    return all(map(_is_number, value)) if is_list else _is_number(value)
 
 
 def _array_depth(path: list[str]) -> int | None:
@@ -117,10 +133,10 @@ def _with_entry(
     implied: Table,
     model: Model,
     path: list[str],
-    value: float,
+    value: Any,
     pinned: dict[tuple[Any, ...], set[int]],
 ) -> Table:
-    """Set one entry. In a law, the entries that were not set here share what is left."""
+    """Set one entry or one row. In a law, the entries that were not set here share what is left."""
     depth = _array_depth(path) or 0
     name = path[depth - 1]
     by_control = isinstance(_lookup(implied, path[:depth]), Mapping)
@@ -139,16 +155,15 @@ def _with_entry(
     if name == "variances" and array.ndim == 0:
         array = np.full(len(model.states), array)
     axes = [model.states, model.outputs if name == "emission" else model.states, model.outputs]
-    if len(indices) != array.ndim:
+    if len(indices) + np.ndim(value) != array.ndim:
         example = ".".join([*home, *(axis[0] for axis in axes[: array.ndim])])
-        raise InputError(f"name one entry, as in {example}")
-    *row, column = (_index(key, axis) for key, axis in zip(indices, axes, strict=False))
-    entries = array[tuple(row)]
-    entries[column] = value
-    if name in LAWS:
-        held = pinned.setdefault((*home, *row), set())
-        held.add(column)
-        _share_the_rest(entries, held)
+        raise InputError(f"name one entry, as in {example}; or give a list for a row")
+    where = tuple(_index(key, axis) for key, axis in zip(indices, axes, strict=False))
+    array[where] = checks.numbers(value, "the value", array[where].shape)
+    if name in LAWS and _is_number(value):
+        held = pinned.setdefault((*home, *where[:-1]), set())
+        held.add(where[-1])
+        _share_the_rest(array[where[:-1]], held)
     implied.update(_assigned(implied, home, array))
     if by_control and not isinstance(_lookup(document, path[:depth]), Mapping):
         document = _assigned(document, path[:depth], _lookup(implied, path[:depth]))

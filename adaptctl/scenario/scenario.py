@@ -17,7 +17,7 @@ from adaptctl.model.model import Model
 from adaptctl.scenario import schema
 from adaptctl.scenario.guess import default_thresholds, read_guess
 from adaptctl.scenario.matrices import Table, model_table, read_costs, read_model, step_table
-from adaptctl.scenario.overrides import overridden, split_key
+from adaptctl.scenario.overrides import as_settings, overridden, split_key
 from adaptctl.scenario.source import Source
 from adaptctl.scenario.writing import scenario_files
 from adaptctl.settings import Settings
@@ -43,6 +43,8 @@ class Scenario(Design):
     ) -> None:
         if not isinstance(model, Model) or not isinstance(costs, Costs | None):
             raise InputError("a scenario needs an adaptctl.Model, and costs from adaptctl.Costs.of")
+        if not isinstance(guess, Model | None):
+            raise InputError("guess: should be an adaptctl.Model")
         document = {
             "model": {"missing": missing},
             **{k: v for k, v in tables.items() if v is not None},
@@ -58,10 +60,10 @@ class Scenario(Design):
     ) -> Self:
         """From a scenario file's tables, with dotted keys that override them."""
         scenario = cls.__new__(cls)
-        if settings:
+        if settings := as_settings(settings):
             for key in settings:
                 _check_table_is_named(key)
-            settings = _implied_method(settings) | dict(settings)
+            settings = _implied_method(settings) | settings
             document = overridden(document, settings, lambda draft: _implied(draft, source))
         scenario._read(document, source)
         return scenario

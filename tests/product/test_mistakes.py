@@ -6,6 +6,7 @@ import pytest
 import adaptctl
 from adaptctl import Costs, Gaussian, InputError, Model, Poisson, Scenario
 from adaptctl.cli.main import main
+from adaptctl.learning.coordinates import is_truth, with_true_zeros
 from adaptctl.reports.style import short
 from adaptctl.scenario.load import loads
 from adaptctl.scenario.overrides import parse_assignments
@@ -140,3 +141,31 @@ def test_a_run_plots_levels_apart_from_probabilities():
     plot.render("svg")
     tops = {axes.get_ylabel(): axes.get_ylim()[1] for axes in plot.figure.axes}
     assert tops["probability"] < 2 < 100 < tops["level"]
+
+
+def test_settings_given_as_a_table_leave_its_other_keys():
+    changed = adaptctl.load(pests(run={"seed": 7}), {"run": {"steps": 5}})
+    assert (changed.run.steps, changed.run.seed) == (5, 7)
+    for wrong in (1000, ["run.steps=5"], {5: 5}):
+        with pytest.raises(InputError, match="dict of dotted keys"):
+            adaptctl.solve(pests(), wrong)
+
+
+def test_a_plan_is_followed_with_raw_readings():
+    solution = adaptctl.solve(pests())
+    for reading, cell in ((102.5, "up to 102.5"), (104, "over 102.5")):
+        assert (solution.update(None, "_x", reading) == solution.update(None, "_x", cell)).all()
+
+
+def test_learning_takes_a_fitted_boundary_for_a_zero():
+    scenario = pests(estimator={"blur": 0.3})
+    fitted = scenario.with_settings({"model.transition._x.1": [1e-12, 1 - 1e-12]})
+    assert with_true_zeros(fitted.model).transition.tolist() == scenario.model.transition.tolist()
+    assert is_truth(scenario.model, fitted.model)
+
+
+def test_a_whole_row_can_be_set_by_name():
+    changed = adaptctl.load("machine-repair", {"model.transition.run.worn": [0.25, 0.75]})
+    assert changed.model.transition[0].tolist() == [[0.93, 0.07], [0.25, 0.75]]
+    with pytest.raises(InputError, match="should be a list of 2 numbers"):
+        adaptctl.load("machine-repair", {"model.transition.run.worn": [1]})
