@@ -1,7 +1,8 @@
 """Commands.
 
-Wall time of the whole process. "Cold" starts from an empty kernel cache, which each command
-meets once after installation; the other rows are warm, and the best of three.
+Wall time of the whole process, with its peak memory. "Cold" starts from an empty kernel cache,
+which each command meets once after installation. Other rows are warm, and the best of two. "API"
+is the CPU time of the same call, repeated inside one Python process. Logs are simulated.
 """
 
 import os
@@ -11,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.benchmarks.harness import Figure
+import adaptctl
+from tests.benchmarks.harness import Figure, cpu_seconds
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -31,43 +33,70 @@ def timed(command, folder, **environment):
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
+def cases(folder):
+    """At the usual size and at about ten times it: the command, and the same call."""
+    machine, log, long_log = "machine-repair", "maintenance-log.csv", "long-log.csv"
+    fit = "fit {} --output quality --states 2"
+    columns = "--output quality --control action --timing control-first"
+    named = {"control": "action", "timing": "control-first"}
+    return [
+        (f"run {machine}", lambda: adaptctl.run(machine)),
+        (
+            f"run {machine} --set run.steps=500000",
+            lambda: adaptctl.run(machine, {"run.steps": 500_000}),
+        ),
+        (f"solve {machine}", lambda: adaptctl.solve(machine)),
+        (f"solve {machine} --horizon 40", lambda: adaptctl.solve(machine, horizon=40)),
+        (fit.format(log), lambda: adaptctl.fit(folder / log, "quality", 2).summary),
+        (fit.format(long_log), lambda: adaptctl.fit(folder / long_log, "quality", 2).summary),
+        (f"diagnose {machine}", lambda: adaptctl.diagnose(machine)),
+        (
+            f"diagnose {machine} --set controller.window=5",
+            lambda: adaptctl.diagnose(machine, {"controller.window": 5}),
+        ),
+        (f"compare {machine}", lambda: adaptctl.compare(machine)),
+        (
+            f"compare {machine} --set controller.window=5",
+            lambda: adaptctl.compare(machine, {"controller.window": 5}),
+        ),
+        (
+            f"recommend maintenance {log} {columns}",
+            lambda: adaptctl.recommend("maintenance", folder / log, "quality", **named),
+        ),
+        (
+            f"recommend maintenance {long_log} {columns}",
+            lambda: adaptctl.recommend("maintenance", folder / long_log, "quality", **named),
+        ),
+    ]
+
+
+def figure(command, measured, target=None, suffix="", detail=""):
+    seconds, memory = measured
+    name = f"`{command.partition(' --output')[0]}`{suffix}"
+    return Figure(name, seconds, "s", target and ("<=", target), f"{memory:.0f} MB{detail}")
+
+
 def measure():
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
 
-        def warm(command, target=None):
-            runs = [
+        def warm(command):
+            return min(
                 timed(command.replace("DIR", tempfile.mkdtemp(dir=folder)), folder)
-                for _ in range(3)
-            ]
-            seconds, memory = min(runs)
-            return Figure(
-                f"`{command}`", seconds, "s", target and ("<=", target), f"{memory:.0f} MB"
-            )
-
-        def cold(command, target=None):
-            cache = tempfile.mkdtemp(dir=folder)
-            seconds, memory = timed(command, folder, ADAPTCTL_CACHE=cache)
-            return Figure(
-                f"`{command}`, cold", seconds, "s", target and ("<=", target), f"{memory:.0f} MB"
+                for _ in range(2)
             )
 
         timed("new shop --like maintenance", folder)
-        fit = "fit maintenance-log.csv --output quality --states 2"
-        yield warm("--help", 0.4)
-        yield cold("run machine-repair", 40)
-        yield warm("run machine-repair", 2.5)
-        yield warm("run machine-repair --out DIR")
-        yield warm("run machine-repair --set run.steps=500000")
-        yield cold("run inspection")
-        for command in (
-            "solve machine-repair",
-            "diagnose machine-repair",
-            "compare machine-repair",
-            fit,
-        ):
-            yield cold(command)
-            yield warm(command)
-        seconds, memory = timed("run machine-repair --set run.steps=100000000 --out long", folder)
+        header, *rows = (folder / "maintenance-log.csv").read_text().splitlines(keepends=True)
+        (folder / "long-log.csv").write_text(header + "".join(rows) * 10)
+        usual = [command for command, _ in cases(folder)[::2]]
+
+        yield figure("--help", warm("--help"), 0.4)
+        for command in [*usual[:-1], "run inspection"]:
+            cold = timed(command, folder, ADAPTCTL_CACHE=tempfile.mkdtemp(dir=folder))
+            yield figure(command, cold, 40 if command.startswith("run") else None, ", cold")
+        yield figure("run machine-repair --out DIR", warm("run machine-repair --out DIR"))
+        seconds, memory = warm("run machine-repair --set run.steps=100000000 --out DIR")
         yield Figure(
             "Memory of a run of 1e8 steps with `--out`",
             memory,
@@ -75,3 +104,8 @@ def measure():
             ("<=", 500),
             f"{seconds:.0f} s",
         )
+        # A child's peak memory starts from its parent's, so the API is loaded only after these.
+        commands = [warm(command) for command, _ in cases(folder)]
+        for measured, (command, call) in zip(commands, cases(folder), strict=True):
+            api = f"; API {cpu_seconds(call, repeats=1):.2g} s"
+            yield figure(command, measured, 2.5 if command == usual[0] else None, detail=api)
