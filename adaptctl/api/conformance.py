@@ -22,7 +22,7 @@ def check_component(
     steps: int = 400,
 ) -> list[str]:
     """Try `part` in a scenario's loop; raise InputError at the first fault, or list what held."""
-    role = next((role for role, protocol in PROTOCOLS.items() if isinstance(part, protocol)), None)
+    role = _role_of(part)
     if role is None:
         raise InputError(
             f"{part!r:.80} is no plant (reset, step), estimator (reset, update) or controller "
@@ -72,3 +72,11 @@ def check_component(
         require_same(outcome(loop), outcome(resumed), fault)
         held.append("it resumes exactly from get_state")
     return held
+
+
+def _role_of(part: Any) -> str | None:
+    """A controller may well have an `update` too, and any part a counter named `step`."""
+    for role, method in (("controller", "act"), ("estimator", "update"), ("plant", "step")):
+        if isinstance(part, PROTOCOLS[role]) and callable(getattr(part, method)):
+            return role
+    return None

@@ -7,16 +7,19 @@ import numpy as np
 from adaptctl.api.runner import Runner
 from adaptctl.control.controller import Controller
 from adaptctl.errors import InputError
-from adaptctl.estimation import assessment
+from adaptctl.estimation import assessment, newton
+from adaptctl.estimation.iterate import SCALE_FLOOR
 from adaptctl.estimation.layout import entry_names
 from adaptctl.formats.record import Record, Table, strict
 from adaptctl.loop.links import FATES
 from adaptctl.loop.parts import BuiltInEstimator
 from adaptctl.loop.simulation import Simulation
 from adaptctl.model import checks
+from adaptctl.model.emission import VARIANCE
 from adaptctl.model.model import Model
 
 USES_PER_STATE = 100  # with fewer, even observed states leave errors of 0.05 in a row
+MANY_USES = 1000  # past this, only a control that is used far less than the others is named
 _TEXT, _VERDICTS = ("reason", "skipped"), ("primitive", "ergodic")
 
 
@@ -80,11 +83,14 @@ def _named_estimate(loop: Simulation) -> Model:
     return loop.design.guess.with_parameters(loop.estimated_parameters())
 
 
-def _baseline(runner: Runner) -> dict[str, float] | None:
+def _baseline(runner: Runner) -> dict[str, Any] | None:
     if "informed" not in runner.curves:
         return None
     own, informed = runner.curves["main"], runner.curves["informed"]
+    planned = _controller(runner.loops["informed"])
     return {
+        "exact": planned["exact"],
+        "gap": planned["gap"],
         "average_cost": informed.average(0, 1),
         "excess": own.average(0, 1, informed),
         "second_half_excess": own.average(0.5, 1, informed),
@@ -119,7 +125,8 @@ def _learning(loop: Simulation) -> dict[str, Any]:
     learns_by_control = method != "none" and (
         design.estimator.learns("transition") or len(estimate.parameters.emission) > 1
     )
-    seldom = uses < USES_PER_STATE * len(truth.states) * learns_by_control
+    scarce = (uses < MANY_USES) | (uses < uses.mean() / 4)
+    seldom = scarce & (uses < USES_PER_STATE * len(truth.states) * learns_by_control)
     found: dict[str, Any] = {
         "estimator": method,
         "given_truth": informed or not design.has_guess,
@@ -133,6 +140,7 @@ def _learning(loop: Simulation) -> dict[str, Any]:
         "labels_swapped": comparison.swapped,
         "label_order": comparison.order,
         "seldom_used": [truth.controls[u] for u in np.flatnonzero(seldom)],
+        "variances_at_floor": _floored(estimate, design.guess, method),
         "impossible_outputs": estimator.impossible_outputs,
         "standard_errors": None,
         "unidentified": None,
@@ -144,6 +152,15 @@ def _learning(loop: Simulation) -> dict[str, Any]:
             found["standard_errors"] = {"transition": errors.transition, "emission": emission}
             found |= {"unidentified": errors.unidentified, "on_boundary": errors.boundary}
     return found
+
+
+def _floored(estimate: Model, guess: Model, method: str) -> list[str]:
+    """The states whose variance is held up by the estimator's floor, and not set by the data."""
+    if estimate.family != "gaussian" or method == "own":
+        return []
+    floor = (newton.FLOOR if method == "rml" else SCALE_FLOOR) * guess.emission[0, :, VARIANCE]
+    low = estimate.emission[0, :, VARIANCE] < 2 * floor
+    return [estimate.states[i] for i in np.flatnonzero(low)]
 
 
 def _messages(loop: Simulation) -> dict[str, dict[str, int]] | None:

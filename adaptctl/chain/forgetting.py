@@ -78,7 +78,8 @@ class Forgetting:
 
 
 def affordable_runs(model: Model) -> int:
-    return min(MOST_RUNS, int(WORK / (MARKS[-1] * len(model.states) ** 2)))
+    sampled = max(FEWEST_RUNS, int(WORK / (MARKS[-1] * max(1, len(model.outputs)))))
+    return min(MOST_RUNS, sampled, int(WORK / (MARKS[-1] * len(model.states) ** 2)))
 
 
 def measure_forgetting(

@@ -53,6 +53,17 @@ def _value_images(ahead: Lookahead) -> None:
 
 
 @inner
+def _nothing_ahead(ahead: Lookahead) -> bool:
+    """Whether W_{K-1} is 0, as it is at horizon 1 without a final cost."""
+    if ahead.size[0] > 1:
+        return False
+    largest = 0.0
+    for j in range(ahead.vectors.shape[1]):
+        largest = max(largest, abs(ahead.vectors[0, j]))
+    return largest == 0.0
+
+
+@inner
 def write_q(problem: Problem, ahead: Lookahead, sigma: Floats, q: Floats) -> None:
     """Fill `q` (P,) for a sigma that sums to 1, in centred cost units."""
     controls, states, outputs = problem.emission.shape
@@ -63,7 +74,7 @@ def write_q(problem: Problem, ahead: Lookahead, sigma: Floats, q: Floats) -> Non
             total += sigma[i] * ahead.offset[u, i]
         q[u] = total
     u = y = 0
-    for first in range(0, pairs, WIDTH):
+    for first in range(0, 0 if _nothing_ahead(ahead) else pairs, WIDTH):
         lanes = min(WIDTH, pairs - first)
         for j in range(states):
             store(image, (j, 0), filled(0.0, WIDTH))

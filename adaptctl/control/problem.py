@@ -198,8 +198,9 @@ def _entries(moves: Bools, shows: Bools, costs: Costs) -> tuple[Ints, Int32s, In
     sizes = np.einsum("uj,ujy->uy", moves.sum(axis=1), shows.astype(np.int64))
     if sizes.sum() > MAX_SUPPORT:
         raise InputError(
-            f"the model has {sizes.sum():,} possible (control, state, next state, output) "
-            f"combinations; the planner's limit is {MAX_SUPPORT:,}"
+            f"planner: the model has {sizes.sum():,} possible (control, state, next state, output) "
+            f"combinations, and the limit is {MAX_SUPPORT:,}. A blurred guess makes them all "
+            "possible, while a guess with zeros rules some out"
         )
     blocks = []
     for u in range(len(moves)):

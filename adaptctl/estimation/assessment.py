@@ -54,13 +54,18 @@ def relabelled(parameters: Parameters, order: Ints | tuple[int, ...]) -> Paramet
 
 def parameter_rmse(estimate: Parameters, truth: Model) -> float:
     """The root mean square error over every entry of both tables, with the labels as they stand."""
-    misses = [own - true for own, true in zip(estimate[:2], truth.parameters[:2], strict=True)]
-    return float(np.sqrt(np.mean(np.concatenate([miss.ravel() for miss in misses]) ** 2)))
+    squares, entries = 0.0, 0
+    for own, true in zip(estimate[:2], truth.parameters[:2], strict=True):
+        miss = np.subtract(own, true)
+        squares, entries = squares + np.square(miss, out=miss).sum(), entries + miss.size
+    return float(np.sqrt(squares / entries))
 
 
 def compare(estimate: Parameters, truth: Model) -> Comparison:
     """The error with and without the best relabelling, which is a local best past 7 states."""
-    rmse, order = parameter_rmse(estimate, truth), _best_order(estimate, truth.parameters)
+    if (rmse := parameter_rmse(estimate, truth)) == 0:
+        return Comparison(0.0, 0.0, tuple(range(len(truth.states))))
+    order = _best_order(estimate, truth.parameters)
     aligned = parameter_rmse(relabelled(estimate, order), truth)
     if aligned >= rmse * (1 - 1e-9):
         return Comparison(rmse, rmse, tuple(range(len(order))))

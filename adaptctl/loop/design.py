@@ -1,5 +1,7 @@
 """Everything that defines a closed loop, already checked. A Scenario is one."""
 
+import json
+import re
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
@@ -80,7 +82,7 @@ class Design:
             "Outputs are delayed or lost on their way.": not timing.output.perfect,
             "Controls are delayed or lost on their way.": not timing.control.perfect,
             "The plant holds its control while a plan is made.": (
-                timing.planner_steps and timing.while_planning == "hold"
+                timing.planner_steps and timing.while_planning == "hold" and not self.automaton()
             ),
             "Some outputs are missing.": self.missing,
             "The plant changes during the run.": self.changes,
@@ -115,7 +117,11 @@ class Design:
             )
         if costs is None:
             raise InputError(
-                f"cost.step: is missing. Give each control a cost, as step.{model.controls[0]} "
-                'under [cost]; or set controller.method = "random"'
+                "cost.step: is missing. Give each control a cost, as "
+                f'step.{_key(model.controls[0])} under [cost]; or set controller.method = "random"'
             )
         return Controller(model, costs, settings, any_estimate=any_estimate)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)

@@ -44,6 +44,7 @@ class Logbook:
         marks = {*log_spaced(steps).tolist(), *(row * steps // EVEN_ROWS for row in even)}
         self._steps: list[int] = [steps] if only_the_end else sorted(marks - {0})
         self.rows: list[dict[str, Any]] = []
+        self._support: Model | None = None
 
     @property
     def next_step(self) -> int:
@@ -76,12 +77,14 @@ class Logbook:
             return _nothing("run.diagnostics is off")
         if self._loop.own.keys() - {"estimator"} or not isinstance(controller, Controller):
             return _nothing("the joint chain does not describe your own plant or controller")
-        seen, support = self._cells(truth) if design.changes else self._first_cells
+        seen, support = self._as_seen(truth) if design.changes else self._first_seen
+        if self._support is None or not _same_zeros(support, self._support):
+            self._support = support  # the verdict is kept for as long as this object serves
         costs = design.costs or Costs.of(np.zeros(truth.transition.shape[:2]))
         seconds, state = self._seconds_now(controller), controller.state
         if _has_memory(controller):
             plant = self._loop.parts.plant.state
-            present = int(state.clock[MEMORY] * len(seen.states) + plant.clock[STATE])
+            present = int(self._memory(controller) * len(seen.states) + plant.clock[STATE])
             found = rule_snapshot(seen, costs, frozen(controller), present, seconds)
         else:
             table, temperature = controller.policy_table, controller.temperature
@@ -90,13 +93,28 @@ class Logbook:
                 table, temperature = (lambda: np.repeat(law, pairs, axis=0)), float(law.min())
             window = controller.settings.window
             visits = self._visits(controller) if seconds > 0 else None
-            found = snapshot(seen, costs, window, temperature, table, visits, seconds, support)
+            found = snapshot(
+                seen, costs, window, temperature, table, visits, seconds, self._support
+            )
         if seconds == 0 and self._seconds_now(controller, last=True) > 0:
             reason = found.reason if found.primitive is not None else NO_TIME.partition(": ")[2]
             return Snapshot(found.primitive, found.ergodic, reason, skipped=NO_TIME)
         return found
 
-    def _cells(self, truth: Model) -> tuple[Model, Model]:
+    def _memory(self, controller: Controller) -> int:
+        """Under SimPy a rule reads the last pair only when the next step opens."""
+        state, last = controller.state, self._loop.recent(1)
+        if self._loop.processes is None:
+            return int(state.clock[MEMORY])
+        cell = -1 if np.isnan(last.output[0]) else self._cells_of(controller, last.output)[0]
+        return int(state.successor[state.clock[MEMORY], last.control[0], cell])
+
+    def _cells_of(self, controller: Controller, outputs: Floats) -> Ints:
+        if self._design.model.outputs:
+            return outputs.astype(np.int64)
+        return np.searchsorted(controller.state.thresholds, outputs)
+
+    def _as_seen(self, truth: Model) -> tuple[Model, Model]:
         """The plant as the controller sees it, and the same as far as zeros go."""
         controller = self._loop.parts.controller
         assert isinstance(controller, Controller)
@@ -104,12 +122,12 @@ class Logbook:
         return discretised(truth, thresholds), possible_cells(truth, thresholds)
 
     @cached_property
-    def _first_cells(self) -> tuple[Model, Model]:
-        return self._cells(self._design.model)
+    def _first_seen(self) -> tuple[Model, Model]:
+        return self._as_seen(self._design.model)
 
     @property
     def _seen(self) -> Model:
-        return self._first_cells[0]
+        return self._first_seen[0]
 
     def _seconds_now(self, controller: Controller, last: bool = False) -> float:
         """This row's share of the time for logging. The last row is served first."""
@@ -140,10 +158,7 @@ class Logbook:
         recent = loop.recent(min(loop.step // 2, MAX_RING) + window)
         if len(recent.state) <= window or np.isnan(recent.output).any():
             return None
-        if self._design.model.outputs:
-            cells = recent.output.astype(np.int64)
-        else:
-            cells = np.searchsorted(controller.state.thresholds, recent.output)
+        cells = self._cells_of(controller, recent.output)
         pairs = recent.control * len(self._seen.outputs) + cells
         codes = np.zeros(len(pairs) - window, np.int64)
         for age in range(window):
@@ -152,6 +167,11 @@ class Logbook:
                 + pairs[age : age - window]
             )
         return codes * len(self._seen.states) + recent.state[window:]
+
+
+def _same_zeros(one: Model, other: Model) -> bool:
+    pairs = zip(one.parameters[:2], other.parameters[:2], strict=True)
+    return one is other or all(np.array_equal(np.sign(a), np.sign(b)) for a, b in pairs)
 
 
 def _has_memory(controller: Controller) -> bool:

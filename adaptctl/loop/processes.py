@@ -3,6 +3,7 @@
 A process keeps nothing in its generator from one step to the next, so a run can be saved.
 """
 
+import math
 from collections import deque
 from collections.abc import Generator
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 import simpy
 
 from adaptctl.arrays import Floats
+from adaptctl.control.controller import Controller
 from adaptctl.estimation.contract import HIDDEN
 from adaptctl.loop.design import Design
 from adaptctl.loop.links import LINKS, TICKS, InOrder, Link, Newest, Tick
@@ -48,7 +50,11 @@ class SimpyDriver:
         self._estimator_free_at = 0
         self._planning: Estimate | None = None  # what a slow planner is working on
         self._plan_ready_at = 0
-        for process in (self._controller, self._plant, self._estimator):
+        self._chosen: int | None = None  # by a rule, in the step before
+        controller = parts.controller
+        is_rule = isinstance(controller, Controller) and controller.state.successor.size
+        chooser = self._rule if is_rule else self._controller
+        for process in (chooser, self._plant, self._estimator):
             env.process(process(step))
 
     def _note(self, *row: int) -> None:
@@ -116,6 +122,20 @@ class SimpyDriver:
             step += 1
             yield self._env.timeout(TICKS)
 
+    def _rule(self, step: int) -> Process:
+        """It plans nothing, and its memory moves once a step, whether or not an output came."""
+        controller, inbox = self._parts.controller, self._outputs.for_controller
+        send, draws, mask = self.links["control"].send, self._draws.data, self._draws.size - 1
+        yield self._env.timeout(int(Tick.CONTROLLER))
+        while True:
+            if self._chosen is not None:
+                controller.observe(self._chosen, inbox[-1].output if inbox else math.nan)
+            inbox.clear()
+            self._chosen = controller.decide(draws[step & mask])
+            send(Control(step, self._chosen))
+            step += 1
+            yield self._env.timeout(TICKS)
+
     def _work_on_plan(self, step: int) -> bool:
         """Hand the controller an estimate once its plan's time has passed; say if still busy."""
         if self._planning is None:
@@ -133,6 +153,7 @@ class SimpyDriver:
             "links": {name: link.snapshot() for name, link in self.links.items()},
             "plant": [self._held, list(self._unconfirmed)],
             "estimator": self._estimator_free_at,
+            "rule": self._chosen,
             "planner": [self._plan_ready_at, self._planning and encode(self._planning)],
         }
 
@@ -140,6 +161,6 @@ class SimpyDriver:
         for name, link in self.links.items():
             link.restore(saved["links"][name])
         self._held, self._unconfirmed = saved["plant"][0], deque(saved["plant"][1])
-        self._estimator_free_at = saved["estimator"]
+        self._estimator_free_at, self._chosen = saved["estimator"], saved["rule"]
         self._plan_ready_at, planning = saved["planner"]
         self._planning = planning and decode(planning)

@@ -53,6 +53,9 @@ class Model:
         states: Sequence[str] | None = None,
         controls: Sequence[str] | None = None,
     ) -> None:
+        if isinstance(transition, np.ndarray) and transition.ndim in (2, 3):
+            count = transition.shape[-1]  # before it is copied
+            checks.check_size(count, len(transition) if transition.ndim == 3 else 1, 1)
         matrices = checks.numbers(transition, "transition")
         if matrices.ndim not in (2, 3):
             shape = checks.shape_words(matrices.shape)

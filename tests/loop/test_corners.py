@@ -5,7 +5,18 @@ import sys
 import numpy as np
 import pytest
 
-from adaptctl import Agent, Gaussian, InputError, Model, Poisson, Scenario, diagnose, load, run
+from adaptctl import (
+    Agent,
+    Gaussian,
+    InputError,
+    Model,
+    Poisson,
+    Scenario,
+    check_component,
+    diagnose,
+    load,
+    run,
+)
 from adaptctl.loop.simulation import Simulation
 from tests.loop.parts import Alternator, Machine
 from tests.loop.test_run import interrupt_after
@@ -111,3 +122,32 @@ def test_the_log_evaluates_a_rule_with_memory():
     costs = MACHINE_COSTS.at([[0], [1]], [0, 1], 0, 0)
     cycle = laws @ costs[0] + laws @ MACHINE.transition[0] @ costs[1]
     assert logged["chain"]["predicted_cost"] == pytest.approx(cycle / 2)
+
+
+def test_the_verdict_follows_a_plant_that_changes():
+    stuck = {"at": 10, "transition": {"run": np.eye(2), "repair": np.eye(2)}}
+    scenario = Scenario(MACHINE, MACHINE_COSTS, controller={"horizon": 2}, changes=[stuck])
+    log = run(scenario, {"run.steps": 20}).to_pandas("diagnostics")
+    assert log.ergodic.tolist() == (log.step < 10).tolist()
+
+
+def test_a_baseline_that_plans_approximately_says_so():
+    settings = {"controller.method": "random", "controller.planner": "point-based"}
+    summary = run("machine-repair", SHORT | settings | {"run.baseline": True}).summary
+    assert not summary["baseline"]["exact"] and summary["baseline"]["gap"] > 0
+
+
+def test_a_controller_with_a_counter_named_step_is_not_taken_for_a_plant():
+    controller = Alternator()
+    controller.step = 0
+    assert "it accepts missing outputs" in check_component(controller, "machine-repair", steps=20)
+
+
+def test_the_summary_names_a_variance_that_sits_on_its_floor():
+    def model(variances):
+        return Model(MACHINE.transition, Gaussian([0, 9], variances))
+
+    estimator = {"method": "online-em", "known": ["transition", "levels"], "averaging": False}
+    scenario = Scenario(model([1e-20, 1]), guess=model([1, 1]), estimator=estimator)
+    summary = run(scenario, {"controller.method": "random", "run.steps": 3000}).summary
+    assert summary["variances_at_floor"] == ["0"]

@@ -124,3 +124,15 @@ def test_the_result_counts_messages_and_says_that_the_chain_does_not_apply():
     fates = result.to_pandas("messages").query("link == 'output'").fate.value_counts()
     assert fates.to_dict() == result.summary["messages"]["output"]
     assert "departs from the joint chain's assumptions" in repr(result)
+
+
+@pytest.mark.parametrize("output", [{"loss": 0.9}, {"delay": 7, "jitter": 9}])
+def test_a_calendar_keeps_its_time_whatever_happens_to_the_outputs(output):
+    settings = {"rules.clock": {"control": "repair", "every": 15}, "controller.rule": "clock"}
+    settings |= {"timing.output": output, "timing.planner_steps": 9}
+    scenario = load("machine-repair", settings | {"timing.while_planning": "hold"})
+    first, second = Simulation(scenario), Simulation(scenario)
+    early = first.trace_until(105).control
+    second.restore(first.snapshot())
+    controls = np.append(early, second.trace_until(300).control)
+    assert np.flatnonzero(controls).tolist() == list(range(14, 300, 15))
