@@ -8,24 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from adaptctl.api.compare_episodes import episodes_part
-from adaptctl.api.compare_losses import losses_part
-from adaptctl.api.compare_savings import (
+from adaptctl.api.result import Result
+from adaptctl.decision import export
+from adaptctl.decision.bound import average_bound, rate_bound
+from adaptctl.decision.contenders import (
     CONTROLLER,
     GREEDY,
-    Savings,
+    baseline_of,
     contenders,
     design_of,
     ready_to_decide,
     rule_label,
 )
-from adaptctl.api.result import Result
-from adaptctl.decision import export
-from adaptctl.decision.bound import average_bound, rate_bound
+from adaptctl.decision.losses import losses_part
 from adaptctl.decision.policy import Figures, Policy
-from adaptctl.errors import InputError
+from adaptctl.decision.risk_table import episodes_part
+from adaptctl.decision.savings import Savings
 from adaptctl.formats.record import Record, strict, to_csv
-from adaptctl.model.checks import index_of
 from adaptctl.progress import Progress, silent
 from adaptctl.scenario.load import load, naming
 from adaptctl.scenario.scenario import Scenario
@@ -82,7 +81,7 @@ def _compare(given: Scenario, progress: Progress) -> Comparison:
     scenario = ready_to_decide(given)
     model, costs, options = scenario.model, scenario.costs, scenario.compare
     assert costs is not None
-    baseline, policies = _baseline(scenario), contenders(scenario)
+    baseline, policies = baseline_of(scenario), contenders(scenario)
     greedy, gamma = policies[GREEDY], scenario.controller.gamma
 
     progress("Planning", 0, None)
@@ -139,16 +138,6 @@ def _compare(given: Scenario, progress: Progress) -> Comparison:
     tables["plants"] = savings.plants_table()
     record = Record("comparison", strict(summary), {k: v for k, v in tables.items() if v})
     return Comparison(record, given, exported)
-
-
-def _baseline(scenario: Scenario) -> str:
-    name = scenario.compare.baseline or scenario.controller.rule or next(iter(scenario.rules), None)
-    if name is None:
-        return CONTROLLER
-    if not scenario.rules:
-        raise InputError(f"compare.baseline: there is no rule; add a table [rules.{name}]")
-    index_of(name, list(scenario.rules), "compare.baseline")
-    return rule_label(name)
 
 
 def _export_part(policy: Policy) -> dict[str, Any]:

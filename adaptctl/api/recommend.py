@@ -7,25 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from adaptctl.api.compare_savings import design_of, ready_to_decide
 from adaptctl.api.result import Result
 from adaptctl.api.states import States
-from adaptctl.arrays import Bools, Floats
+from adaptctl.arrays import Floats
 from adaptctl.control.rules import rule_controls, rule_words
-from adaptctl.decision.advice import advise
+from adaptctl.decision.advice import advise, strange_readings
+from adaptctl.decision.contenders import design_of, ready_to_decide
 from adaptctl.decision.policy import greedy_form, rule_policy
 from adaptctl.errors import InputError
 from adaptctl.fitting.inference import ImpossibleRow
 from adaptctl.formats.log import NamedLog, read_log
 from adaptctl.formats.record import Record, Table, strict, to_csv
-from adaptctl.model.emission import LEVEL, VARIANCE
-from adaptctl.model.model import Model
 from adaptctl.progress import Progress, silent
 from adaptctl.scenario.load import load, naming
 from adaptctl.scenario.scenario import Scenario
 
 NO_HISTORY = np.array([-1], np.int32), np.array([np.nan])
-STRANGE, RECENT = 8.0, 10  # standard deviations from every state; rows at the end of a sequence
+RECENT = 10  # rows at the end of a sequence, in which a strange reading matters
 
 
 class Recommendation(Result):
@@ -69,7 +67,7 @@ def recommend(
     model = scenario.model
     progress("Reading the log", 0, None)
     named = read_log(log, output, control, sequence, timing=timing, model=model)
-    strange = _strange_readings(model, named.log.outputs)
+    strange = strange_readings(model, named.log.outputs)
     beliefs, impossible = _beliefs(scenario, named)
     greedy = greedy_form(scenario)
     rules = {name: rule_policy(scenario, name) for name in scenario.rules}
@@ -121,30 +119,6 @@ def recommend(
     }
     tables = {"recommendations": _table(rows, scenario)}
     return Recommendation(Record("recommendation", strict(summary), tables))
-
-
-def _strange_readings(model: Model, outputs: Floats) -> Bools:
-    """Readings that no state gives. A cell would hide them, and a log full of them is refused."""
-    strange = np.full(len(outputs), not model.outputs) & ~np.isnan(outputs)
-    if model.outputs:
-        return strange
-    noise = model.parameters.noise
-    for state in model.parameters.emission[0]:
-        if model.family == "poisson":  # the root of a count has a standard deviation of 1/2
-            strange &= 2 * np.abs(np.sqrt(outputs) - np.sqrt(state[LEVEL])) > STRANGE
-            continue
-        scores = (outputs - state[LEVEL]) / np.sqrt(state[VARIANCE])
-        for _, mean, variance in noise:
-            strange &= np.abs(scores - mean) > STRANGE * np.sqrt(variance)
-    count = np.count_nonzero(strange)
-    if count > max(2, np.count_nonzero(~np.isnan(outputs)) / 2):
-        levels = model.parameters.emission[0, :, LEVEL]
-        raise InputError(
-            f"output: {count:,} readings, such as {outputs[strange][0]:g}, are far from every "
-            f"state of the model ({levels.min():.6g} to {levels.max():.6g}). Check the column "
-            "and its units"
-        )
-    return strange
 
 
 def _beliefs(scenario: Scenario, named: NamedLog) -> tuple[Floats | None, str | None]:

@@ -4,9 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptctl.arrays import Floats, Int32s
+from adaptctl.arrays import Bools, Floats, Int32s
 from adaptctl.control.rules import rule_controls
 from adaptctl.decision.policy import Policy
+from adaptctl.errors import InputError
+from adaptctl.model.emission import LEVEL, VARIANCE
+from adaptctl.model.model import Model
+
+STRANGE = 8.0  # standard deviations from every state
 
 
 class Advice(NamedTuple):
@@ -32,3 +37,27 @@ def advise(policy: Policy, controls: Int32s, outputs: Floats, first_law: Floats 
     for control, output in zip(controls[first:].tolist(), outputs[first:].tolist(), strict=True):
         observe(control, output)
     return Advice(controller.decide(0.0), state.q + state.problem.scale.shift)
+
+
+def strange_readings(model: Model, outputs: Floats) -> Bools:
+    """Readings that no state gives. A cell would hide them, and a log full of them is refused."""
+    strange = np.full(len(outputs), not model.outputs) & ~np.isnan(outputs)
+    if model.outputs:
+        return strange
+    noise = model.parameters.noise
+    for state in model.parameters.emission[0]:
+        if model.family == "poisson":  # the root of a count has a standard deviation of 1/2
+            strange &= 2 * np.abs(np.sqrt(outputs) - np.sqrt(state[LEVEL])) > STRANGE
+            continue
+        scores = (outputs - state[LEVEL]) / np.sqrt(state[VARIANCE])
+        for _, mean, variance in noise:
+            strange &= np.abs(scores - mean) > STRANGE * np.sqrt(variance)
+    count = np.count_nonzero(strange)
+    if count > max(2, np.count_nonzero(~np.isnan(outputs)) / 2):
+        levels = model.parameters.emission[0, :, LEVEL]
+        raise InputError(
+            f"output: {count:,} readings, such as {outputs[strange][0]:g}, are far from every "
+            f"state of the model ({levels.min():.6g} to {levels.max():.6g}). Check the column "
+            "and its units"
+        )
+    return strange

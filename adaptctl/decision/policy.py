@@ -44,6 +44,10 @@ class Figures:
     closed_classes: int = 1
     runs: Floats | None = None  # the average of each simulated run
 
+    @property
+    def method(self) -> str:
+        return "exact" if self.runs is None else "simulated"
+
     def interval(self, level: float, less: "Figures | None" = None) -> tuple[float, float]:
         """For the average cost, or for its excess over another's. Simulated runs are paired."""
         centre, error, runs = self.average_cost, self.error, self.runs

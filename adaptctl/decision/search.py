@@ -30,6 +30,11 @@ class Trial(NamedTuple):
     figures: Figures
     exact_plan: bool
 
+    @property
+    def length(self) -> float:
+        """The window, with inf for a full one."""
+        return math.inf if isinstance(self.window, str) else self.window
+
 
 @dataclass
 class Search:
@@ -70,7 +75,7 @@ class Search:
         enough = least + min(AS_GOOD * max(abs(least), self.least_scale), (values[0] - least) / 10)
         return min(
             (trial for trial, value in zip(among, values, strict=True) if value <= enough),
-            key=lambda t: (math.inf if isinstance(t.window, str) else t.window, t.horizon),
+            key=lambda t: (t.length, t.horizon),
         )
 
     def matters(self, old: Trial, new: Trial) -> bool:

@@ -1,11 +1,10 @@
 """What the temperature, the horizon and the window each lose, as part of a comparison."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from adaptctl.api.compare_savings import CONTROLLER, GREEDY
+from adaptctl.decision.contenders import CONTROLLER, GREEDY
 from adaptctl.decision.policy import Figures, Policy, greedy_form
 from adaptctl.decision.search import WORTH_SAYING, Search, Trial, search_settings
 from adaptctl.formats.record import Table
@@ -39,7 +38,7 @@ def losses_part(
             "value": search.value(trial),
             "loss": search.value(first) - search.value(trial),
             "matters": search.matters(first, trial),
-            "method": _method(trial),
+            "method": trial.figures.method,
         }
 
     summary = {
@@ -55,18 +54,10 @@ def losses_part(
         "window_too_short": advised is not None and advised.window != first.window,
         "bound": bounds[search.by_rate],
         "longest_horizon": max(trial.horizon for trial in search.trials),
-        "longest_window": max((trial.window for trial in search.trials), key=_length),
+        "longest_window": max(search.trials, key=lambda trial: trial.length).window,
         "approximate_plans": sorted({t.horizon for t in search.trials if not t.exact_plan}),
     }
     return summary, _table(search)
-
-
-def _length(window: int | str) -> float:
-    return math.inf if isinstance(window, str) else window
-
-
-def _method(trial: Trial) -> str:
-    return "exact" if trial.figures.runs is None else "simulated"
 
 
 def _temperature(own: Policy, figures: dict[str, Figures], search: Search) -> dict[str, Any] | None:
@@ -82,11 +73,11 @@ def _temperature(own: Policy, figures: dict[str, Figures], search: Search) -> di
 
 
 def _table(search: Search) -> Table:
-    trials = sorted(search.trials, key=lambda trial: (trial.horizon, _length(trial.window)))
+    trials = sorted(search.trials, key=lambda trial: (trial.horizon, trial.length))
     return {
         "horizon": np.array([trial.horizon for trial in trials]),
-        "window": np.array([_length(trial.window) for trial in trials], float),
+        "window": np.array([trial.length for trial in trials], float),
         "average_cost": np.array([trial.figures.average_cost for trial in trials]),
         "risk_sensitive_rate": np.array([trial.figures.rate for trial in trials], float),
-        "method": np.array([_method(trial) for trial in trials], object),
+        "method": np.array([trial.figures.method for trial in trials], object),
     }

@@ -1,4 +1,4 @@
-"""Episodes from the start belief, as part of a comparison."""
+"""A comparison's table of episodes: each gamma's best plan and each policy, under every gamma."""
 
 import math
 from functools import cache
@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptctl.api.compare_savings import CONTROLLER, GREEDY
 from adaptctl.arrays import Floats
 from adaptctl.control.controller import MAX_RUNNING_EXPONENT
 from adaptctl.control.solved import Solved
+from adaptctl.decision.contenders import CONTROLLER, GREEDY
 from adaptctl.decision.episodes import Criterion, Plan, episode_steps, stretches, total_costs
 from adaptctl.decision.graph import PolicyGraph
 from adaptctl.decision.policy import Policy
