@@ -89,7 +89,10 @@ def study(
         try:
             if folder is not None:
                 folders.clear_for(plan, folder)
-            dispatch.run(pool) if pool else dispatch.run_locally(workers)
+            if pool:
+                dispatch.run(pool)
+            else:
+                dispatch.run_locally(workers)
         finally:
             if pool:
                 pool.close()

@@ -59,7 +59,9 @@ class Dispatch:
                 self._drain(this_process(), math.inf if count == 1 else WORTH_WORKERS)
         if self._backlog:
             with closing(LocalPool(count, fork)) as pool:
-                self.run(pool) if self._work.code else self._drain(pool)
+                if self._work.code:
+                    self._rehearse(pool)
+                self._drain(pool)
 
     def run(self, pool: Pool) -> None:
         self._rehearse(pool)

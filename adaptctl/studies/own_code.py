@@ -7,7 +7,7 @@ import pickle
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import reduce
+from importlib.util import resolve_name
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -50,35 +50,62 @@ def code_of(component: str) -> Code:
         return Code(digest(component))
     path = Path(str(module.__file__)).resolve()
     root = path.parents[module_name.count(".") + (path.stem == "__init__")]
-    texts = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in _used(module, root))
+    files = _used(module_name, root)
+    texts = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
     return Code(digest(texts), str(root))
 
 
-def _used(module: ModuleType, root: Path) -> set[Path]:
+def _used(module_name: str, root: Path) -> set[Path]:
     """The module's file, and those of the user's other modules that it draws on."""
     installed = root.name in ("site-packages", "dist-packages")
     files: set[Path] = set()
-    waiting, package = [module], module.__name__.partition(".")[0]
+    waiting, package = [module_name], module_name.partition(".")[0]
     while waiting:
-        found = waiting.pop()
-        file, top = Path(getattr(found, "__file__", None) or "/"), found.__name__.partition(".")[0]
-        beside = file.resolve().is_relative_to(root / top) or file.resolve().parent == root
-        if file in files or not beside or (installed and top != package) or top == "adaptctl":
+        name = waiting.pop()
+        top = name.partition(".")[0]
+        if top in ("", "adaptctl") or (installed and top != package):
             continue
-        files.add(file)
-        names = [getattr(value, "__module__", None) for value in vars(found).values()]
-        names += _imported(file)
-        waiting += [value for value in vars(found).values() if isinstance(value, ModuleType)]
-        waiting += [sys.modules[n] for n in set(map(str, names)) if sys.modules.get(n)]
+        if (file := _file_of(name, root)) is not None and file not in files:
+            files.add(file)
+            parent = name.rpartition(".")[0]
+            waiting += [parent, *_held(name)]
+            waiting += _imported(file, name if file.stem == "__init__" else parent)
     return files
 
 
-def _imported(file: Path) -> list[str]:
-    """Modules named by `from module import ...`, since a constant does not say where it is from."""
-    with suppress(SyntaxError, ValueError):
+def _file_of(name: str, root: Path) -> Path | None:
+    """Of a module under `root`. One that only a function imports may not be loaded yet."""
+    if loaded := getattr(sys.modules.get(name), "__file__", None):
+        file = Path(loaded).resolve()
+        beside = file.is_relative_to(root / name.partition(".")[0]) or file.parent == root
+        return file if beside else None
+    place = root.joinpath(*name.split("."))
+    return next(filter(Path.is_file, (place / "__init__.py", Path(f"{place}.py"))), None)
+
+
+def _held(name: str) -> list[str]:
+    """The modules behind a loaded one's values, less the parts that a package gains later."""
+    values = getattr(sys.modules.get(name), "__dict__", {}).values()
+    modules = [value.__name__ for value in values if isinstance(value, ModuleType)]
+    homes = [str(getattr(value, "__module__", "")) for value in values]
+    return homes + [module for module in modules if not module.startswith(f"{name}.")]
+
+
+def _imported(file: Path, package: str) -> list[str]:
+    """What its import statements may name, since a constant does not say where it is from."""
+    try:
         nodes = ast.walk(ast.parse(file.read_bytes()))
-        return [str(node.module) for node in nodes if isinstance(node, ast.ImportFrom)]
-    return []
+    except (SyntaxError, ValueError):
+        return []
+    names: list[str] = []
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # a relative import with no package to start from
+                source = resolve_name("." * node.level + (node.module or ""), package)
+                names += [source, *(f"{source}.{alias.name}" for alias in node.names)]
+    return names
 
 
 def _by_value(component: str, factory: Any) -> Code:
@@ -126,5 +153,5 @@ def _definition(value: Any, seen: list[int]) -> Any:
 
 
 def _names(code: Any) -> list[str]:
-    inner = [_names(constant) for constant in code.co_consts if inspect.iscode(constant)]
-    return reduce(list.__add__, inner, list(code.co_names))
+    inner = filter(inspect.iscode, code.co_consts)
+    return [*code.co_names, *(name for constant in inner for name in _names(constant))]

@@ -1,0 +1,42 @@
+"""A stored run is reused only while all of the user's code behind it is unchanged."""
+
+import sys
+from importlib import import_module
+
+import pytest
+
+from adaptctl.studies.own_code import code_of
+
+
+@pytest.mark.parametrize(
+    ("statement", "edited"),
+    [
+        ("from site_kit.limits import LIMIT", "site_kit/limits.py"),
+        ("from .limits import LIMIT", "site_kit/limits.py"),
+        ("from . import limits", "site_kit/limits.py"),
+        ("from . import LIMIT", "site_kit/__init__.py"),
+        ("def later():\n    from . import limits", "site_kit/limits.py"),
+        ("def later():\n    import site_limits", "site_limits.py"),
+        ("def later():\n    from site_limits import LIMIT", "site_limits.py"),
+        ("limits = __import__('site_limits')", "site_limits.py"),
+    ],
+)
+def test_an_edit_is_noticed_however_the_module_is_imported(
+    tmp_path, monkeypatch, statement, edited
+):
+    (tmp_path / "site_kit").mkdir()
+    for name in ("site_kit/__init__", "site_kit/limits", "site_kit/unused", "site_limits"):
+        (tmp_path / f"{name}.py").write_text("LIMIT = 1\n")
+    (tmp_path / "site_kit/rules.py").write_text(f"{statement}\nclass Rule: pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    try:
+        import_module("site_kit.rules")
+        first = code_of("site_kit.rules:Rule").digest
+        import_module("site_kit.unused")
+        (tmp_path / "site_kit/unused.py").write_text("LIMIT = 2\n")
+        assert code_of("site_kit.rules:Rule").digest == first
+        (tmp_path / edited).write_text("LIMIT = 2\n")
+        assert code_of("site_kit.rules:Rule").digest != first
+    finally:
+        for name in [name for name in sys.modules if name.startswith(("site_kit", "site_limits"))]:
+            del sys.modules[name]
