@@ -125,7 +125,7 @@ def _compare(given: Scenario, progress: Progress) -> Comparison:
         "savings": [savings.of_greedy(rule_label(name)) for name in scenario.rules],
         "uncertainty": savings.uncertainty(),
         "simulated_steps": steps if len(exact) < len(figures) else None,
-        "plan_gap": greedy.planned.shortfall[1] if greedy.planned.shortfall[0] else None,
+        "plan_gap": greedy.planned.plan_gap,
         "lower_bound": floor.value,
         "rate_lower_bound": rate_floor.value,
         "bound_resolution": floor.resolution,

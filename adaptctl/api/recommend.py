@@ -73,7 +73,7 @@ def recommend(
     rules = {name: rule_policy(scenario, name) for name in scenario.rules}
     with naming(source):
         progress("Planning", 0, None)
-        shortfall = greedy.planned.shortfall
+        plan_gap = greedy.planned.plan_gap
 
     rows: list[dict[str, Any]] = []
     ends = np.append(named.log.starts[1:], len(named.log))
@@ -115,7 +115,7 @@ def recommend(
         "impossible": impossible,
         "controller": design_of(scenario),
         "departures": scenario.departures(),
-        "plan_gap": shortfall[1] if shortfall[0] else None,
+        "plan_gap": plan_gap,
     }
     tables = {"recommendations": _table(rows, scenario)}
     return Recommendation(Record("recommendation", strict(summary), tables))

@@ -69,7 +69,7 @@ class Controller:
     @classmethod
     def following(cls, automaton: Automaton, model: Model) -> "Controller":
         """A controller that never plans. Only the sizes and the output family of `model` matter."""
-        idle = Costs.of(np.zeros(model.transition.shape[:2]))
+        idle = Costs.zero(len(model.controls), len(model.states))
         return cls(model, idle, ControllerSettings(horizon=1, window=1), automaton=automaton)
 
     @cached_property
@@ -125,6 +125,11 @@ class Controller:
     @property
     def plans(self) -> int:
         return int(self.state.clock[steps.PLANS])
+
+    @property
+    def plan_gap(self) -> float | None:
+        """The most by which a plan's Q was too high; None if every plan was exact."""
+        return float(self.shortfall[1]) if self.shortfall[0] else None
 
     @property
     def temperature(self) -> float:

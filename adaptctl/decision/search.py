@@ -103,7 +103,7 @@ def search_settings(
     assert greedy.costs is not None
     settings, discount = greedy.controller, greedy.costs.discount
     by_rate = math.isfinite(settings.gamma) and own.rate is not None
-    first = Trial(settings.horizon, settings.window, own, not greedy.planned.shortfall[0])
+    first = Trial(settings.horizon, settings.window, own, greedy.planned.plan_gap is None)
     search = Search([first], by_rate, level, 1000 * greedy.planned.state.problem.scale.resolution)
 
     def near_bound(share: float, trials: list[Trial]) -> bool:
@@ -112,7 +112,7 @@ def search_settings(
 
     def record(policy: Policy) -> None:
         tried = policy.controller
-        exact_plan = not policy.planned.shortfall[0]
+        exact_plan = policy.planned.plan_gap is None
         search.trials.append(Trial(tried.horizon, tried.window, policy.figures(steps), exact_plan))
 
     plans, inexact, horizon = {settings.horizon: greedy}, 0, settings.horizon
@@ -123,7 +123,7 @@ def search_settings(
         progress("Trying longer horizons", len(plans), None)
         policy = greedy_form(greedy, horizon=horizon, budget=min(settings.budget or BUDGET, BUDGET))
         try:
-            inexact += int(policy.planned.shortfall[0])
+            inexact += policy.planned.plan_gap is not None
         except InputError:  # too long for this gamma, or for the exact planner
             break
         if by_rate and policy.chain_work > EXACT_WORK:

@@ -80,7 +80,7 @@ class Logbook:
         seen, support = self._as_seen(truth) if design.changes else self._first_seen
         if self._support is None or not _same_zeros(support, self._support):
             self._support = support  # the verdict is kept for as long as this object serves
-        costs = design.costs or Costs.of(np.zeros(truth.transition.shape[:2]))
+        costs = design.costs or Costs.zero(len(truth.controls), len(truth.states))
         seconds, state = self._seconds_now(controller), controller.state
         if _has_memory(controller):
             plant = self._loop.parts.plant.state

@@ -151,7 +151,7 @@ def new_plant_state(design: Design) -> PlantState:
     transitions = np.stack([stage.transition for stage in stages])
     emissions = np.stack(np.broadcast_arrays(*(stage.emission for stage in stages))).copy(order="C")
     truth = model.parameters._replace(transition=transitions[0], emission=emissions[0]).copy()
-    costs = design.costs or Costs.of(np.zeros(model.transition.shape[:2]))
+    costs = design.costs or Costs.zero(len(model.controls), len(model.states))
     ring = min(MAX_RING, 1 << design.run.steps.bit_length())
     integers, reals = np.zeros((2, ring), np.int32), np.zeros((3, ring))
     state = PlantState(

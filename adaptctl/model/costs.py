@@ -47,6 +47,11 @@ class Costs:
         last = np.zeros(states) if final is None else checks.numbers(final, "final", (states,))
         return cls(row.reshape(costs.shape[:3]).astype(np.int32), table, last, float(discount))
 
+    @classmethod
+    def zero(cls, controls: int, states: int) -> "Costs":
+        """For a model that has none."""
+        return cls.of(np.zeros((controls, states)))
+
     @cached_property
     def span(self) -> float:
         """The largest step cost minus the smallest."""
