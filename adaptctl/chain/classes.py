@@ -40,6 +40,12 @@ class Classes:
         order, first = self._sorted
         return order[first[label] : first[label + 1]]
 
+    def spread(self, label: int, values: Floats, outside: float = 0.0) -> Floats:
+        """Values for the members of a class, as values for all states."""
+        full = np.full(len(self.label), outside)
+        full[self.members(label)] = values
+        return full
+
     @cached_property
     def _sorted(self) -> tuple[Ints, Ints]:
         order = np.argsort(self.label, kind="stable")

@@ -140,6 +140,10 @@ def is_converged(figure: Estimate, scale: float) -> bool:
     return figure.error <= CONVERGED * scale
 
 
+def variance_is_converged(variance: Estimate, span: float) -> bool:
+    return is_converged(variance, max(variance.value, span**2))
+
+
 @dataclass(frozen=True)
 class Evaluation:
     """A controller's long run on a plant, from the start. Errors are proven bounds."""
@@ -151,7 +155,6 @@ class Evaluation:
     rate_error: float
     converged: bool  # every bound is within a millionth of its figure's scale
     class_chances: tuple[float, ...]  # of each closed class that the start can reach
-    class_costs: tuple[float, ...]
     periods: tuple[int, ...]
 
 
@@ -177,8 +180,7 @@ def evaluate(
         rate.error,
         is_converged(cost, run.span)
         and is_converged(rate, run.span)
-        and is_converged(spread, max(spread.value, run.span**2)),
+        and variance_is_converged(spread, run.span),
         tuple(run.chances.values()),
-        tuple(run.closed_class(k).average_cost.value for k in run.ends),
         tuple(run.classes.period[run.ends].tolist()),
     )

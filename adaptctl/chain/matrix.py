@@ -23,7 +23,7 @@ def matrix_chain(matrix: Any, costs: Any = None, names: Sequence[str] | None = N
         names = checks.names(names, size, "states")
     sums = np.zeros(size)
     sums[lengths > 0] = np.add.reduceat(weight, first[:-1][lengths > 0])
-    wrong = ~(np.abs(sums - 1) <= checks.ROW_TOLERANCE + 1e-12)
+    wrong = ~checks.near_one(sums)
     if wrong.any() or weight.min() < 0:
         _refuse(first, target, weight, wrong, names)
     if np.abs(sums - 1).max() > 1e-14:
@@ -83,9 +83,7 @@ def _refuse(first: Ints, target: Ints, weight: Floats, wrong: Any, names: Any) -
     transposed = np.allclose(totals(target, weight, len(wrong)), 1, 0, checks.ROW_TOLERANCE)
     raise InputError(
         f"matrix, row {name(row)}: sums to {weight[first[row] : first[row + 1]].sum():.6g}; it "
-        f"should sum to 1 (within {checks.ROW_TOLERANCE})."
-        + " Its columns sum to 1, so it looks transposed: give each state a row."
-        * transposed
+        f"should sum to 1 (within {checks.ROW_TOLERANCE})." + checks.TRANSPOSED * transposed
     )
 
 

@@ -53,10 +53,15 @@ def joint_states(model: Model, window: int) -> int:
     return len(model.states) * (len(model.controls) * len(model.outputs)) ** window
 
 
+def entries_by_control(model: Model) -> Ints:
+    """How many (state, next state, output) each control allows."""
+    return ((model.transition > 0).sum(axis=1) * (model.emission > 0).sum(axis=2)).sum(axis=1)
+
+
 def step_work(model: Model, window: int) -> int:
     """`Chain.work` of a window's joint chain, without building it."""
     controls, pairs = len(model.controls), len(model.controls) * len(model.outputs)
-    entries = int(((model.transition > 0).sum(axis=1) * (model.emission > 0).sum(axis=2)).sum())
+    entries = int(entries_by_control(model).sum())
     return joint_states(model, window) * (controls + 1) + pairs ** (window - 1) * entries
 
 

@@ -125,10 +125,11 @@ class Sensitivity:
     def __init__(self, run: LongRun, label: int, parameters: Sequence[Parameters]) -> None:
         self._chain, self._closed = run.chain, run.closed_class(label)
         self._members = run.classes.members(label)
+        self._law = run.classes.spread(label, self._closed.law)
         flux = _cost_flux(
             run.chain,
-            self._spread(self._closed.law),
-            self._spread(self._closed.poisson_solution),
+            self._law.copy(),
+            run.classes.spread(label, self._closed.poisson_solution),
             self._closed.average_cost.value,
         )
         slopes = np.concatenate([some.slopes(flux) for some in parameters])
@@ -140,11 +141,6 @@ class Sensitivity:
         self.value = np.concatenate([some.value for some in parameters])[kept]
         self.cost = slopes[kept]
 
-    def _spread(self, values: Floats) -> Floats:
-        full = np.zeros(self._chain.size)
-        full[self._members] = values
-        return full
-
     def law(self, place: int, tolerance: float = 1e-13) -> tuple[Floats, float]:
         """d pi for the parameter at this place in `ids`, and a bound on its error."""
         k = int(self._kept[place])
@@ -152,7 +148,7 @@ class Sensitivity:
             if k < len(some.ids):
                 break
             k -= len(some.ids)
-        push = self._chain.weighted(some.direction(k)).forward(self._spread(self._closed.law))
+        push = self._chain.weighted(some.direction(k)).forward(self._law.copy())
         return self._closed.law_change(push[self._members], tolerance)
 
 

@@ -36,6 +36,10 @@ class Snapshot:
     visit_distance: float | None = None  # total variation between the visits and the invariant law
     skipped: str = ""  # which figures are None, and why
 
+    @classmethod
+    def nothing(cls, reason: str) -> "Snapshot":
+        return cls(reason=reason, skipped=f"all figures: {reason}")
+
 
 def snapshot_seconds(model: Model, window: int | Literal["full"], figures: bool = True) -> float:
     """What a snapshot costs besides the policy table, from the sizes alone; inf past the limits.
@@ -65,8 +69,7 @@ def snapshot(
     it is that of `support`, if some zeros of `model` are only underflow.
     """
     if window == "full":
-        reason = "a full window has no finite joint chain"
-        return Snapshot(reason=reason, skipped=f"all figures: {reason}")
+        return Snapshot.nothing("a full window has no finite joint chain")
 
     def affordable(figures: bool) -> bool:
         return snapshot_seconds(model, window, figures) <= min(seconds, 1e9)
@@ -105,7 +108,7 @@ def rule_snapshot(
 ) -> Snapshot:
     """For a controller with a memory of its own, whose joint state is now `present`."""
     if not rule_seconds(model, len(rule.policy)) <= min(seconds, 1e9):
-        return Snapshot(reason=TOO_LARGE, skipped=f"all figures: {TOO_LARGE}")
+        return Snapshot.nothing(TOO_LARGE)
     chain = joint_chain(model, costs, rule)
     classes = find_classes(chain)
     known = replace(_graph_verdict(classes), smallest_probability=chain.smallest_probability())

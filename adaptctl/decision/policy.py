@@ -11,7 +11,7 @@ from adaptctl.arrays import Floats
 from adaptctl.chain.chain import MAX_EDGES
 from adaptctl.chain.ergodic import Effort
 from adaptctl.chain.long_run import evaluate
-from adaptctl.chain.memory import FiniteMemoryController, fits, step_work
+from adaptctl.chain.memory import FiniteMemoryController, entries_by_control, fits, step_work
 from adaptctl.chain.planned import frozen
 from adaptctl.control import steps
 from adaptctl.control.controller import Controller
@@ -135,10 +135,7 @@ class Policy(Design):
             return math.inf
         state, seen = self.planned.state, self.seen(self.guess)
         if self.graph is not None:
-            by_control = ((seen.transition > 0).sum(axis=1) * (seen.emission > 0).sum(axis=2)).sum(
-                1
-            )
-            edges = float(by_control[self.graph.control].sum())
+            edges = float(entries_by_control(seen)[self.graph.control].sum())
             return edges if edges <= MAX_EDGES / 4 else math.inf
         if state.successor.size:
             return step_work(seen, 1)

@@ -74,9 +74,11 @@ class Logbook:
     def chain_figures(self, truth: Model) -> Snapshot:
         design, controller = self._design, self._loop.parts.controller
         if design.run.diagnostics == "off":
-            return _nothing("run.diagnostics is off")
+            return Snapshot.nothing("run.diagnostics is off")
         if self._loop.own.keys() - {"estimator"} or not isinstance(controller, Controller):
-            return _nothing("the joint chain does not describe your own plant or controller")
+            return Snapshot.nothing(
+                "the joint chain does not describe your own plant or controller"
+            )
         seen, support = self._as_seen(truth) if design.changes else self._first_seen
         if self._support is None or not _same_zeros(support, self._support):
             self._support = support  # the verdict is kept for as long as this object serves
@@ -176,10 +178,6 @@ def _same_zeros(one: Model, other: Model) -> bool:
 
 def _has_memory(controller: Controller) -> bool:
     return len(controller.state.successor) > 1
-
-
-def _nothing(reason: str) -> Snapshot:
-    return Snapshot(reason=reason, skipped=f"all figures: {reason}")
 
 
 def _like(truth: Model, estimate: Any) -> list[float]:

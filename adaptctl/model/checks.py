@@ -10,6 +10,7 @@ from adaptctl.arrays import Floats
 from adaptctl.errors import InputError, suggest
 
 ROW_TOLERANCE = 0.002
+TRANSPOSED = " Its columns sum to 1, so it looks transposed: give each state a row."
 MAX_ENTRIES = 100_000_000  # in the transition matrices, and again in the emission matrices
 
 
@@ -52,9 +53,7 @@ def stochastic(values: Any, place: str, rows: Sequence[str], columns: Sequence[s
     matrix = numbers(values, place)
     shape = (len(rows), len(columns))
     transposed = matrix.shape == shape[::-1] and _sum_to_one(matrix.T).all()
-    hint = " Its columns sum to 1, so it looks transposed: give each state a row." * bool(
-        transposed
-    )
+    hint = TRANSPOSED * bool(transposed)
     if matrix.shape != shape:
         wanted, given = shape_words(shape), shape_words(matrix.shape)
         raise InputError(f"{place}: should be {wanted}, not {given}.{hint}")
@@ -77,8 +76,13 @@ def rescaled(rows: Floats) -> Floats:
     return rows / np.where(np.abs(sums - 1) < 1e-14, 1.0, sums)
 
 
+def near_one(sums: Floats) -> Any:
+    """Which sums of rows are close enough to be rescaled."""
+    return np.abs(sums - 1) <= ROW_TOLERANCE + 1e-12
+
+
 def _sum_to_one(rows: Floats) -> Any:
-    return np.abs(rows.sum(axis=-1) - 1) <= ROW_TOLERANCE + 1e-12
+    return near_one(rows.sum(axis=-1))
 
 
 def _refuse_law(row: Floats, place: str, names: Sequence[str], hint: str = "") -> None:

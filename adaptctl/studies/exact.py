@@ -6,7 +6,7 @@ from time import perf_counter
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.chain.long_run import LongRun, is_converged
+from adaptctl.chain.long_run import LongRun, is_converged, variance_is_converged
 from adaptctl.chain.memory import fits, joint_chain, largest_window, start_law
 from adaptctl.chain.planned import frozen
 from adaptctl.errors import InputError
@@ -70,7 +70,7 @@ class Analysis:
                 max(second.value for second in seconds) if settled else math.nan,
                 *(run.classes.primitive, run.classes.ergodic, chain.size),
                 max(figure.error for figure in (cost, own, common)),
-                converged and is_converged(variance, max(variance.value, run.span**2)),
+                converged and variance_is_converged(variance, run.span),
                 *controller.shortfall,
                 perf_counter() - began,
             ],
