@@ -3,7 +3,7 @@
 from typing import Any
 
 from adaptctl.reports.comparison_episodes import episode_sections
-from adaptctl.reports.findings import Findings, Section, number, some_of
+from adaptctl.reports.findings import Findings, Section, counted, number, some_of
 
 Summary = dict[str, Any]
 CRITERIA = {"average_cost": "average cost", "risk_sensitive_rate": "risk-sensitive rate"}
@@ -17,6 +17,11 @@ def findings(summary: Summary) -> Findings:
     sections += [_export(summary), *episode_sections(summary)]
     sections.append(Section("Settings", [], [], settings_rows(summary)))
     return Findings(summary["title"], sections)
+
+
+def is_risky(summary: Summary) -> bool:
+    """Whether the controller's criterion differs from the average cost."""
+    return summary["controller"]["gamma"] not in ("inf", "-inf")
 
 
 def _row(summary: Summary, name: str) -> Summary:
@@ -105,7 +110,7 @@ def _bound(summary: Summary) -> str:
         words += f", so the greedy policy is the best possible{simulated}."
     else:
         words += f", so the best saves at most {_of(excess, greedy['average_cost'])} more."
-    if summary["controller"]["gamma"] not in ("inf", "-inf"):
+    if is_risky(summary):
         words += (
             f" The controller aims at the risk-sensitive rate instead, which cannot be under "
             f"{number(summary['rate_lower_bound'])}."
@@ -200,7 +205,7 @@ def _approximate(summary: Summary) -> list[str]:
 
 def _policies(summary: Summary) -> Section:
     spread = _is_spread(summary, *(row["name"] for row in summary["policies"]))
-    risky = summary["controller"]["gamma"] not in ("inf", "-inf")
+    risky = is_risky(summary)
     interval = f"{summary['level'] * 100:g}% interval"
     columns = ["policy", "", "average cost", *[interval] * spread]
     columns += [*["risk-sensitive rate"] * risky, "saving", *[interval] * spread]
@@ -269,7 +274,7 @@ def _export(summary: Summary) -> Section:
     shortened = f", since window {own} cannot be listed" * (export["window"] != own)
     sentences = [
         f"The greedy policy with window {export['window']}{shortened}: a graph of "
-        f"{export['nodes']:,} node{'s' * (export['nodes'] > 1)} that costs "
+        f"{counted(export['nodes'], 'node')} that costs "
         f"{number(export['average_cost'])} a step.",
         "A saved result (--out) has it in policy.csv, policy-graph.csv and policy.dot."
         + " The table holds only the histories that arise when the policy is followed."

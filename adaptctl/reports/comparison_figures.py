@@ -5,10 +5,19 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.comparison import CRITERIA, Summary
+from adaptctl.reports.comparison import CRITERIA, Summary, is_risky
 from adaptctl.reports.comparison_episodes import flipping_states
 from adaptctl.reports.findings import number
-from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure, short
+from adaptctl.reports.style import (
+    COLOURS,
+    HATCHES,
+    MARKERS,
+    Plot,
+    log_axis,
+    name_rows,
+    new_figure,
+    short,
+)
 
 MAX_CURVES = 8
 
@@ -28,7 +37,7 @@ def figures(record: Record) -> dict[str, Plot]:
 
 
 def _policies(summary: Summary) -> Plot:
-    rows, risky = summary["policies"], summary["controller"]["gamma"] not in ("inf", "-inf")
+    rows, risky = summary["policies"], is_risky(summary)
     places, height = np.arange(len(rows)), 1.2 + 0.3 * len(rows)
     figure, panels = new_figure(1, 1 + risky, height=height, squeeze=False, sharey=True)
     panels[0, 0].hlines(places, *np.array([row["interval"] for row in rows]).T, linewidth=2)
@@ -37,8 +46,8 @@ def _policies(summary: Summary) -> Plot:
     ):
         axes.plot(np.array([row[key] for row in rows], float), places, "o", markersize=6)
         axes.axvline(summary[bound], color="black", linestyle="--")
-        axes.set(xlabel=f"{CRITERIA[key]} per step", ylim=(len(rows) - 0.5, -0.5))
-    panels[0, 0].set_yticks(places, [short(row["name"]) for row in rows])
+        axes.set(xlabel=f"{CRITERIA[key]} per step")
+    name_rows(panels[0, 0], [short(row["name"]) for row in rows])
     caption = "Further left is better, and on this model no policy can pass the dashed line."
     if summary["uncertainty"]:
         caption += f" Bars hold {summary['level'] * 100:g}% of the plants that the log allows."
@@ -127,9 +136,7 @@ def _flips(episodes: Summary, states: list[str]) -> Plot:
                 bars[part["control"]] = axes.barh(
                     place, width, left=part["from"], edgecolor="white", **style
                 )
-        axes.set_yticks(range(len(gammas)), [f"gamma {number(gamma)}" for gamma in gammas])
-        axes.set(
-            xlabel=f"probability of {short(state, 48)}", xlim=(0, 1), ylim=(len(gammas) - 0.5, -0.5)
-        )
+        name_rows(axes, [f"gamma {number(gamma)}" for gamma in gammas])
+        axes.set(xlabel=f"probability of {short(state, 48)}", xlim=(0, 1))
     figure.legend(list(bars.values()), [*map(short, bars)], loc="outside upper center", ncols=3)
     return Plot(figure, "The best first control of an episode, by belief and risk tolerance.")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.style import COLOURS, Plot, log_axis, new_figure, short
+from adaptctl.reports.style import COLOURS, Plot, log_axis, name_rows, new_figure, short
 
 SHOWN = 16  # parameters in one plot
 
@@ -24,11 +24,6 @@ def figures(record: Record) -> dict[str, Plot]:
     return plots
 
 
-def _name_rows(axes: Any, names: Any) -> None:
-    axes.set_yticks(range(len(names)), [short(name, 40) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-
-
 def _mean_field(table: Table) -> Plot:
     scores = np.abs(table["value"]) / np.maximum(table["error"], 1e-10)
     shown = np.sort(np.argsort(-scores)[:SHOWN])
@@ -37,7 +32,7 @@ def _mean_field(table: Table) -> Plot:
     axes.errorbar(
         table["value"][shown], range(shown.size), xerr=2 * table["error"][shown], fmt="o", capsize=2
     )
-    _name_rows(axes, table["parameter"][shown])
+    name_rows(axes, [short(name, 40) for name in table["parameter"][shown]])
     axes.set_xlabel("mean step per unit gain, at the truth")
     return Plot(
         figure,
@@ -132,7 +127,7 @@ def _information(tables: dict[str, Table], summary: dict[str, Any]) -> Plot:
             ha="right",
             va="center",
         )
-    _name_rows(left, needed["parameter"])
+    name_rows(left, [short(name, 40) for name in needed["parameter"]])
     left.set_xlabel(f"steps for ± {summary['fisher']['accuracy']:g}")
     if finite.any():
         log_axis(left, "x")

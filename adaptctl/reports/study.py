@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from adaptctl.reports.findings import Findings, Section, number, some_of
+from adaptctl.reports.findings import Findings, Section, counted, number, some_of
 
 Summary = dict[str, Any]
 MAX_ROWS = 24
@@ -70,19 +70,15 @@ def _figure(cell: dict[str, Any], name: str) -> str:
     return f"{number(value, 4 if name in _COSTS else 3)} ± {number((high - low) / 2, 2)}"
 
 
-def _counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"
-
-
 def _failures(summary: Summary) -> list[str]:
     if not summary["failed"]:
         return []
     reasons = [
-        f"{_counted(failure['runs'], 'run')}, first row {failure['first_row']}: {failure['reason']}"
+        f"{counted(failure['runs'], 'run')}, first row {failure['first_row']}: {failure['reason']}"
         for failure in summary["failures"][:3]
     ]
     return [
-        f"{summary['failed']:,} of {_counted(summary['runs'], 'run')} failed, and every figure "
+        f"{summary['failed']:,} of {counted(summary['runs'], 'run')} failed, and every figure "
         "leaves them out. The same command tries them again.",
         *reasons,
     ]
@@ -110,10 +106,10 @@ def _ranking(summary: Summary) -> list[str]:
         return [*sentences, f"It is better than every other cell{'' if exact else level}."]
     listed = some_of([str(cell) for cell in summary["rivals"][:6]]) + ", ..." * (rivals > 6)
     if exact:
-        return [*sentences, f"It ties with {_counted(rivals, 'other cell')} ({listed})."]
+        return [*sentences, f"It ties with {counted(rivals, 'other cell')} ({listed})."]
     return [
         *sentences,
-        f"It cannot be told from {_counted(rivals, 'other cell')} ({listed}); more replicates or "
+        f"It cannot be told from {counted(rivals, 'other cell')} ({listed}); more replicates or "
         "longer runs would settle any real difference.",
     ]
 
@@ -125,7 +121,7 @@ def _percent(share: float) -> str:
 def _sentences(summary: Summary, templates: dict[str, str]) -> list[str]:
     counts, exact = summary["counts"], summary["mode"] == "exact"
     return [
-        text.format(_counted(counts[name], "cell" if exact or "cells" in name else "run"))
+        text.format(counted(counts[name], "cell" if exact or "cells" in name else "run"))
         for name, text in templates.items()
         if counts.get(name)
     ]
@@ -203,10 +199,10 @@ def _table(summary: Summary, heading: str, names: tuple[str, ...], legend: list[
 
 
 def _settings(summary: Summary) -> Section:
-    size = _counted(summary["cell_count"], "cell")
+    size = counted(summary["cell_count"], "cell")
     if summary["mode"] == "simulate":
         steps = " to ".join(map(number, sorted(set(summary["steps"]))))
-        size += f" of {_counted(summary['replicates'], 'run')}, each of {steps} steps"
+        size += f" of {counted(summary['replicates'], 'run')}, each of {steps} steps"
         size += f", from seed {summary['seed']}"
     more = summary["new_runs"] + summary["reused_runs"] > summary["runs"]
     baselines = ", baselines included" * more
@@ -216,7 +212,7 @@ def _settings(summary: Summary) -> Section:
     ]
     if summary["unused_runs"]:
         sentences.append(
-            f"The folder also holds {_counted(summary['unused_runs'], 'run')} of other settings "
+            f"The folder also holds {counted(summary['unused_runs'], 'run')} of other settings "
             "or other code, which no figure here uses."
         )
     if summary["has_choice"]:

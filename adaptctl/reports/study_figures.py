@@ -7,7 +7,7 @@ import numpy as np
 from adaptctl.arrays import Floats, Ints
 from adaptctl.formats.record import Record, Table
 from adaptctl.reports.study import WORDS, short_keys, shown_value
-from adaptctl.reports.style import COLOURS, DASHES, MARKERS, Plot, log_axis, new_figure
+from adaptctl.reports.style import COLOURS, DASHES, MARKERS, Plot, log_axis, name_rows, new_figure
 
 MAX_LINES = len(COLOURS)
 MAX_TICKS, MAX_LABELS, MAX_PANELS = 12, 16, 6
@@ -228,8 +228,8 @@ def _differences(study: _Study, table: Table) -> Plot:
     bars, places = _bars(table, "difference", rows), np.arange(shown.size)
     axes.errorbar(table["difference"][rows], places, xerr=bars, fmt="o", capsize=2)
     axes.axvline(0, color="black", ls="-", lw=0.8)
-    axes.set_yticks(places, [study.label(cell) for cell in shown])
-    axes.set(ylim=(shown.size - 0.5, -0.5), ylabel=study.label_title)
+    name_rows(axes, [study.label(cell) for cell in shown])
+    axes.set(ylabel=study.label_title)
     axes.set_xlabel(f"{WORDS[study.objective]}, less that of the best cell\n({study.label(best)})")
     return Plot(
         figure,
@@ -281,6 +281,7 @@ def _bounds(axes: Any, table: Table, cells: Ints) -> list[Any]:
 
 def _runs(study: _Study, runs: Table) -> Plot:
     figure, axes = new_figure(height=2.6)
-    axes.plot(runs["replicate"], runs[study.objective], "o", rasterized=runs["row"].size > 2000)
+    many = runs["row"].size > MAX_VECTOR_POINTS
+    axes.plot(runs["replicate"], runs[study.objective], "o", rasterized=many)
     axes.set(xlabel="replicate", ylabel=WORDS[study.objective])
     return Plot(figure, f"The {WORDS[study.objective]} of each run.")

@@ -64,6 +64,12 @@ def short(label: str, longest: int = 24) -> str:
     return cut(label, longest)
 
 
+def name_rows(axes: Any, labels: list[str]) -> None:
+    """Label the heights 0, 1, 2, ... from the top down."""
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
+
+
 def log_axis(axes: Any, which: str) -> None:
     """Make axis "x" or "y" logarithmic, with labels in plain text."""
     getattr(axes, f"set_{which}scale")("log")
