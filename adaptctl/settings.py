@@ -79,6 +79,8 @@ def _explain(root: type[Settings], fault: Mapping[str, Any]) -> tuple[list[str],
         return keys, "should be a table of keys"
     if fault["type"] in ("tuple_type", "list_type"):
         return keys, "should be a list, in square brackets"
+    if fault["type"] == "too_long":
+        return keys, f"should have at most {fault['ctx']['max_length']:,} items"
     cause = fault["msg"].removeprefix("Input ").removeprefix("Value error, ")
     if isinstance(fault["input"], str | int | float):
         cause += f" (got {fault['input']!r:.60})"

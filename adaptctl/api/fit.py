@@ -13,6 +13,7 @@ from adaptctl.errors import InputError
 from adaptctl.estimation.methods import resolve
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.fitting.batch import RESTARTS, fit_from
+from adaptctl.fitting.inference import check_cells
 from adaptctl.fitting.online import replay_log
 from adaptctl.fitting.settings import FitSettings
 from adaptctl.fitting.starts import first_model
@@ -82,6 +83,8 @@ def fit(
     progress("Reading the log", 0, None)
     roles = {"output": output, "control": control, "sequence": sequence, "state": state}
     named = read_log(log, **roles, timing=timing, family=emission, model=given, state_count=states)
+    count = len(given.states) if given else states or len(named.states)
+    check_cells(len(named.log), count)  # an online fit is scored by a sweep too
     if np.isnan(named.log.outputs).all():
         raise InputError("every output of the log is missing")
     if shared_variance and named.family != "gaussian":
@@ -94,7 +97,7 @@ def fit(
     elif estimator.get("known"):
         raise InputError("known: needs a guess, to say what the known parts are")
     else:
-        start = _own_start(named, states or len(named.states), shared_variance, shows_state)
+        start = _own_start(named, count, shared_variance, shows_state)
         estimator["known"] = ["emission"] * shows_state
 
     options = {

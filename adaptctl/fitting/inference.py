@@ -39,7 +39,7 @@ def check_cells(rows: int, states: int) -> None:
     if rows * padded(states) > MAX_CELLS:
         raise InputError(
             f"a log of {rows:,} rows is too long for {states:,} states: the limit is "
-            f"{MAX_CELLS // padded(states):,} rows. Use a part of it, or an online estimator"
+            f"{MAX_CELLS // padded(states):,} rows. Use a part of it, or fewer states"
         )
 
 

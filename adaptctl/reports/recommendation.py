@@ -23,7 +23,7 @@ def _belief(summary: Summary, row: Summary, most: int) -> str:
     if row["belief"] is None:
         return "n/a"
     ranked = sorted(zip(row["belief"], summary["states"], strict=True), key=lambda pair: -pair[0])
-    return ", ".join(f"{state} {chance:.1%}" for chance, state in ranked[:most])
+    return ", ".join(f"{state} ({chance:.1%})" for chance, state in ranked[:most])
 
 
 def margin(row: Summary) -> float:

@@ -142,7 +142,10 @@ def _estimate(summary: Summary) -> list[Section]:
                 else f"{part}.{control}"
             )
             for i, state in enumerate(states):
-                cells = [_row(table[part][u][i]) for table in (estimate, truth, errors) if table]
+                form = ".3f" if part == "transition" or summary["outputs"] else ".5g"
+                cells = [
+                    _row(table[part][u][i], form) for table in (estimate, truth, errors) if table
+                ]
                 rows.append([name * (i == 0), state, *cells])
     order = (
         f"Columns are the next state ({', '.join(states)}), or the output ({', '.join(outputs)})."
@@ -151,10 +154,8 @@ def _estimate(summary: Summary) -> list[Section]:
     return [Section("Estimate", [order], columns, rows)]
 
 
-def _row(values: list[float | None]) -> str:
-    return " ".join(
-        "  -  " if v is None else f"{v:.3f}" if abs(v) < 1e3 else f"{v:.4g}" for v in values
-    )
+def _row(values: list[float | None], form: str) -> str:
+    return " ".join("  -  " if value is None else format(value, form) for value in values)
 
 
 def _chain(summary: Summary) -> Section:

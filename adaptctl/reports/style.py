@@ -2,6 +2,7 @@
 
 import io
 import re
+import warnings
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -94,7 +95,9 @@ class Plot:
         """As "svg", "pdf" or "png"."""
         buffer = io.BytesIO()
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(extension)
-        with paper_style():
+        with paper_style(), warnings.catch_warnings():
+            if extension == "svg":  # its text stays text, for the viewer's own fonts to draw
+                warnings.filterwarnings("ignore", "Glyph .* missing from")
             self.figure.savefig(buffer, format=extension, dpi=150, metadata=undated)
         return buffer.getvalue()
 

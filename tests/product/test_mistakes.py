@@ -169,3 +169,16 @@ def test_a_whole_row_can_be_set_by_name():
     assert changed.model.transition[0].tolist() == [[0.93, 0.07], [0.25, 0.75]]
     with pytest.raises(InputError, match="should be a list of 2 numbers"):
         adaptctl.load("machine-repair", {"model.transition.run.worn": [1]})
+
+
+def test_too_long_a_log_is_refused_before_an_online_replay():
+    with pytest.raises(InputError, match="too long for 2,000 states"):
+        adaptctl.fit(np.arange(125_000) / 7, states=2000, method="online-em")
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_small_readings_and_other_scripts_stay_readable():
+    model = Model(STICKY, Gaussian([2e-6, 5e-6], 4e-13), states=["良", "悪"])
+    result = adaptctl.run(Scenario(model, estimator={"blur": 0.3}, run={"steps": 300}))
+    assert "5e-06 4e-13" in repr(result)
+    assert "悪" in result.plot("estimates").render("svg").decode()
