@@ -17,6 +17,7 @@ import numpy as np
 from adaptctl.errors import InputError
 from adaptctl.studies.fingerprint import digest
 
+_INSTALLED = ("site-packages", "dist-packages")
 _FIRST_SEEN: dict[str, str] = {}
 
 
@@ -46,18 +47,38 @@ def code_of(component: str) -> Code:
     module = sys.modules[module_name]
     if module_name == "__main__":
         return _by_value(component, getattr(module, attribute.partition(".")[0]))
-    if not getattr(module, "__file__", None):
+    if (root := _root_of(module_name)) is None:
         return Code(digest(component))
-    path = Path(str(module.__file__)).resolve()
-    root = path.parents[module_name.count(".") + (path.stem == "__init__")]
+    return Code(_source_digest(module_name, root), str(root))
+
+
+def _root_of(module_name: str) -> Path | None:
+    """The folder that a loaded module is imported from, if it has a file."""
+    if not (file := getattr(sys.modules.get(module_name), "__file__", None)):
+        return None
+    path = Path(file).resolve()
+    depth = module_name.count(".") + (path.stem == "__init__")
+    return path.parents[depth] if depth < len(path.parents) else None
+
+
+def _source_digest(module_name: str, root: Path) -> str:
     files = _used(module_name, root)
-    texts = sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files)
-    return Code(digest(texts), str(root))
+    return digest(sorted(hashlib.sha256(file.read_bytes()).hexdigest() for file in files))
+
+
+def _module_definition(name: str) -> tuple[str, ...]:
+    """A library is known by its name, and a module of the user's by its source too."""
+    if name == "__main__" or name.partition(".")[0] in sys.stdlib_module_names:
+        return (name,)
+    root = _root_of(name)
+    return (
+        (name,) if root is None or root.name in _INSTALLED else (name, _source_digest(name, root))
+    )
 
 
 def _used(module_name: str, root: Path) -> set[Path]:
     """The module's file, and those of the user's other modules that it draws on."""
-    installed = root.name in ("site-packages", "dist-packages")
+    installed = root.name in _INSTALLED
     files: set[Path] = set()
     waiting, package = [module_name], module_name.partition(".")[0]
     while waiting:
@@ -134,7 +155,9 @@ def _definition(value: Any, seen: list[int]) -> Any:
         return sorted(map(digest, items)) if isinstance(value, set | frozenset) else items
     if isinstance(value, np.ndarray | np.generic | str | bytes | int | float | None):
         return value
-    if inspect.ismodule(value) or id(value) in seen:
+    if inspect.ismodule(value):
+        return _module_definition(value.__name__)
+    if id(value) in seen:
         return getattr(value, "__name__", "")
     seen.append(id(value))
     if isinstance(value, staticmethod | classmethod | property):
@@ -142,7 +165,7 @@ def _definition(value: Any, seen: list[int]) -> Any:
     if not inspect.isclass(value) and not inspect.isfunction(value):
         return _definition((type(value), getattr(value, "__dict__", None)), seen)
     if value.__module__ != "__main__":
-        return value.__module__, value.__qualname__
+        return _module_definition(str(value.__module__)), value.__qualname__
     if inspect.isclass(value):
         own = {k: v for k, v in vars(value).items() if not k.startswith("__") or callable(v)}
         return _definition((value.__bases__, own), seen)

@@ -40,3 +40,21 @@ def test_an_edit_is_noticed_however_the_module_is_imported(
     finally:
         for name in [name for name in sys.modules if name.startswith(("site_kit", "site_limits"))]:
             del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    "statement", ["import site_limits as used", "from site_limits import used"]
+)
+def test_an_edit_to_a_module_that_a_script_uses_is_noticed(tmp_path, monkeypatch, statement):
+    (tmp_path / "site_limits.py").write_text("def used(): return 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    script = {"__name__": "__main__"}
+    try:
+        exec(f"import json\n{statement}\nclass Rule:\n    def act(self): return json, used", script)
+        monkeypatch.setattr(sys.modules["__main__"], "Rule", script["Rule"], raising=False)
+        first = code_of("__main__:Rule").digest
+        assert code_of("__main__:Rule").digest == first
+        (tmp_path / "site_limits.py").write_text("def used(): return 2\n")
+        assert code_of("__main__:Rule").digest != first
+    finally:
+        del sys.modules["site_limits"]
