@@ -106,6 +106,14 @@ def _approximate(summary: Summary) -> list[str]:
             f"{controller['inexact_plans']:,} of {controller['plans']:,} plans were approximate "
             f"(point-based), each proven within {number(summary['gap'])} of the best."
         )
+    if (baseline := summary["baseline"]) and not baseline["exact"]:
+        gap = number(baseline["gap"])
+        sentences.append(f"The informed baseline's plan was approximate, proven within {gap}.")
+    if floored := summary["variances_at_floor"]:
+        states = some_of([f"'{name}'" for name in floored])
+        sentences.append(
+            f"The variance in {states} is held at its floor; the readings barely vary."
+        )
     if summary["impossible_outputs"]:
         count = summary["impossible_outputs"]
         sentences.append(f"{count:,} outputs were impossible under the estimate, and were skipped.")

@@ -149,5 +149,5 @@ def test_the_summary_names_a_variance_that_sits_on_its_floor():
 
     estimator = {"method": "online-em", "known": ["transition", "levels"], "averaging": False}
     scenario = Scenario(model([1e-20, 1]), guess=model([1, 1]), estimator=estimator)
-    summary = run(scenario, {"controller.method": "random", "run.steps": 3000}).summary
-    assert summary["variances_at_floor"] == ["0"]
+    result = run(scenario, {"controller.method": "random", "run.steps": 3000})
+    assert result.summary["variances_at_floor"] == ["0"] and "held at its floor" in repr(result)
