@@ -9,6 +9,7 @@ import numpy as np
 
 from adaptctl.arrays import Bools
 from adaptctl.model.model import Model
+from adaptctl.wording import some_of
 
 MAX_EXPONENT_STATES = 1500
 
@@ -55,10 +56,9 @@ def _period(graph: nx.DiGraph, closed: Sequence[int]) -> int:
     return int(np.gcd.reduce([depth[i] + 1 - depth[j] for i, j in graph.edges(closed)]))
 
 
-def listed(names: Sequence[str], most: int = 6) -> str:
+def listed(names: Sequence[str]) -> str:
     """Quoted names for a sentence."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(f"'{name}'" for name in names[:most]) + more
+    return some_of([f"'{name}'" for name in names])
 
 
 def _graph_obstacles(model: Model, closed: list[tuple[int, ...]], periods: list[int]) -> list[str]:

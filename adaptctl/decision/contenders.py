@@ -8,6 +8,7 @@ import numpy as np
 from adaptctl.control.rules import rule_words
 from adaptctl.decision.policy import Policy, greedy_form, rule_policy
 from adaptctl.errors import InputError
+from adaptctl.loop.design import missing_costs
 from adaptctl.model import checks
 from adaptctl.scenario.scenario import Scenario
 
@@ -19,10 +20,7 @@ def ready_to_decide(scenario: Scenario) -> Scenario:
     if len(scenario.model.controls) == 1:
         raise InputError("model: has one control, so there is nothing to decide")
     if scenario.costs is None:
-        raise InputError(
-            f"cost.step: is missing. Give each control a cost, as "
-            f"step.{scenario.model.controls[0]} under [cost]"
-        )
+        raise InputError(missing_costs(scenario.model))
     states, start = scenario.model.states, scenario.compare.start
     if start is not None:
         law = checks.law(start, "compare.start", states)

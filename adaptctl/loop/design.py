@@ -1,7 +1,5 @@
 """Everything that defines a closed loop, already checked. A Scenario is one."""
 
-import json
-import re
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
@@ -19,6 +17,7 @@ from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.settings import SIMPY_STEPS, RunSettings, TimingSettings
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
+from adaptctl.wording import toml_key
 
 
 @dataclass(frozen=True)
@@ -116,12 +115,10 @@ class Design:
                 horizon=1, window=settings.window, temperature=0, thresholds=settings.thresholds
             )
         if costs is None:
-            raise InputError(
-                "cost.step: is missing. Give each control a cost, as "
-                f'step.{_key(model.controls[0])} under [cost]; or set controller.method = "random"'
-            )
+            raise InputError(f'{missing_costs(model)}; or set controller.method = "random"')
         return Controller(model, costs, settings, any_estimate=any_estimate)
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
+def missing_costs(model: Model) -> str:
+    key = toml_key(model.controls[0])
+    return f"cost.step: is missing. Give each control a cost, as step.{key} under [cost]"

@@ -1,11 +1,9 @@
 """A comparison in words: what the policy saves, how sure that is, and what could be better."""
 
-from typing import Any
-
 from adaptctl.reports.comparison_episodes import episode_sections
-from adaptctl.reports.findings import Findings, Section, counted, number, some_of
+from adaptctl.reports.findings import Findings, Section, Summary, design_words, number, sense_note
+from adaptctl.wording import counted, some_of
 
-Summary = dict[str, Any]
 CRITERIA = {"average_cost": "average cost", "risk_sensitive_rate": "risk-sensitive rate"}
 MAX_OUTPUTS = 8  # columns of a policy graph
 
@@ -235,9 +233,7 @@ def _policies(summary: Summary) -> Section:
         )
     if summary["discount"] < 1:
         sentences.append("The discount shapes the plan and the episodes, but not these figures.")
-    if summary["costs_are_negated_rewards"]:
-        sentences.append("A negative cost is a reward.")
-    return Section("Policies", [" ".join(sentences)], columns, rows)
+    return Section("Policies", [" ".join(sentences) + sense_note(summary)], columns, rows)
 
 
 def _losses(summary: Summary) -> list[Section]:
@@ -291,11 +287,9 @@ def _export(summary: Summary) -> Section:
 
 
 def settings_rows(summary: Summary) -> list[list[str]]:
-    keys = ("horizon", "gamma", "temperature", "window")
-    design = ", ".join(f"{key} {number(summary['controller'][key])}" for key in keys)
     start = [f"{state} {number(chance)}" for state, chance in summary["start"].items() if chance]
     return [
-        ["controller", design],
+        ["controller", design_words(summary["controller"])],
         ["planned on", "the scenario's model, and then frozen: nothing is learned"],
         ["start belief", some_of(start)],
     ]

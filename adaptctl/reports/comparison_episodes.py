@@ -1,10 +1,8 @@
 """The episodes of a comparison, in words."""
 
-from typing import Any
+from adaptctl.reports.findings import Section, Summary, number
+from adaptctl.wording import some_of
 
-from adaptctl.reports.findings import Section, number, some_of
-
-Summary = dict[str, Any]
 MAX_STATES = 3  # whose flips are printed
 
 

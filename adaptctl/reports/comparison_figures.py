@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.comparison import CRITERIA, Summary, is_risky
+from adaptctl.reports.comparison import CRITERIA, is_risky
 from adaptctl.reports.comparison_episodes import flipping_states
-from adaptctl.reports.findings import number
+from adaptctl.reports.findings import Summary, number
 from adaptctl.reports.style import (
     COLOURS,
     HATCHES,

@@ -4,9 +4,17 @@ import math
 from typing import Any
 
 from adaptctl.reports import learning
-from adaptctl.reports.findings import Findings, Section, number, some_of
+from adaptctl.reports.findings import (
+    Findings,
+    Section,
+    Summary,
+    baseline_words,
+    design_words,
+    number,
+    sense_note,
+)
+from adaptctl.wording import some_of
 
-Summary = dict[str, Any]
 FIGURES = {
     "average_cost": "average cost a step",
     "asymptotic_variance": "asymptotic variance",
@@ -77,7 +85,7 @@ def _cost(summary: Summary) -> list[str]:
     cost = f"It costs {number(summary['average_cost'])} a step in the long run"
     if "average_cost" in summary["unconverged"]:
         cost += f", give or take {number(summary['errors']['average_cost'], 2)}"
-    sense = " A negative cost is a reward." * summary.get("costs_are_negated_rewards", False)
+    sense = sense_note(summary)
     if summary["reachable_classes"] > 1:
         return [f"{cost}, on average over the classes; any one run pays its own class's.{sense}"]
     steps = summary.get("steps", 0)
@@ -283,15 +291,9 @@ def _filter(found: Summary) -> Section:
 
 
 def _settings(summary: Summary) -> Section:
-    keys = ("horizon", "gamma", "temperature", "window")
-    rows = [["controller", ", ".join(f"{key} {number(summary[key])}" for key in keys)]]
-    instead = {
-        "fixed": f"always '{summary['control']}'",
-        "random": "random controls",
-        "rule": f"the rule '{summary['rule']}'",
-    }
-    if summary["method"] in instead:
-        rows.append(["in its place", instead[summary["method"]]])
+    rows = [["controller", design_words(summary)]]
+    if instead := baseline_words(summary):
+        rows.append(["in its place", instead])
     at = "true" if summary["method"] == "informed" else summary["at"]
     known = {"true": "the true model", "guess": "the first guess", "a given model": at}
     planned = known.get(at, f"the final estimate of {at}")

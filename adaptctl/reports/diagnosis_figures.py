@@ -6,10 +6,10 @@ import numpy as np
 
 from adaptctl.formats.record import Record, Table
 from adaptctl.reports import learning_figures
+from adaptctl.reports.findings import Summary
 from adaptctl.reports.style import COLOURS, MARKERS, Plot, log_axis, new_figure, short
 
 MOST_BARS, LONGEST_LABEL = 12, 56
-Summary = dict[str, Any]
 
 
 def figures(record: Record) -> dict[str, Plot]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from adaptctl.formats.record import Record
     from adaptctl.reports.style import Plot
 
+Summary = dict[str, Any]
 KINDS = ("run", "solution", "fit", "diagnosis", "study", "comparison", "recommendation")
 
 
@@ -69,11 +70,21 @@ def parameter_kind(name: str) -> str:
     return "probability" if kind in ("transition", "emission") else kind
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def design_words(controller: Summary) -> str:
+    """The four settings that define a planning controller."""
+    keys = ("horizon", "gamma", "temperature", "window")
+    return ", ".join(f"{key} {number(controller[key])}" for key in keys)
 
 
-def some_of(items: list[str], most: int = 6) -> str:
-    """A list for a sentence, cut short if it is long."""
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
+def baseline_words(controller: Summary) -> str | None:
+    """What a controller that does not plan does instead."""
+    return {
+        "fixed": f"always '{controller['control']}'",
+        "random": "random controls",
+        "rule": f"the rule '{controller['rule']}'",
+    }.get(controller["method"])
+
+
+def sense_note(summary: Summary) -> str:
+    """To follow a sentence about costs."""
+    return " A negative cost is a reward." * summary.get("costs_are_negated_rewards", False)

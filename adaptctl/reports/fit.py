@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from adaptctl.reports.findings import Findings, Section, counted, number, some_of
-
-Summary = dict[str, Any]
+from adaptctl.reports.findings import Findings, Section, Summary, number
+from adaptctl.wording import counted, some_of
 
 MAX_ROWS, MAX_COLUMNS = 40, 8
 SAME_MAXIMUM = 0.05  # in log-likelihood

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.findings import parameter_kind
+from adaptctl.reports.findings import Summary, parameter_kind
 from adaptctl.reports.style import COLOURS, HATCHES, MARKERS, Plot, log_axis, new_figure, short
 
 MAX_STEPS, MAX_LINES, MAX_PARAMETERS, MAX_BARS = 500, 4, 40, 30
@@ -36,7 +36,7 @@ def _name_ticks(axis: Any, names: list[str]) -> None:
     axis.set_ticks(range(0, len(names), stride), [short(name) for name in names[::stride]])
 
 
-def _states(summary: dict[str, Any], table: Table) -> Plot:
+def _states(summary: Summary, table: Table) -> Plot:
     rows, states, which = table["row"], summary["states"], ""
     if "sequence" in table:
         rows, which = rows[table["sequence"] == table["sequence"][0]], " of the first sequence"
@@ -68,7 +68,7 @@ def _states(summary: dict[str, Any], table: Table) -> Plot:
     )
 
 
-def _outputs(summary: dict[str, Any], table: Table) -> Plot:
+def _outputs(summary: Summary, table: Table) -> Plot:
     figure, axes = new_figure()
     names, states = summary["outputs"], summary["states"]
     outputs = _codes(table["output"], names) if names else table["output"]
@@ -126,7 +126,7 @@ def _parameters(table: Table) -> Plot:
     )
 
 
-def _convergence(summary: dict[str, Any], history: Table) -> Plot:
+def _convergence(summary: Summary, history: Table) -> Plot:
     reached = np.sort(summary["restarts"])[::-1]
     figure, panels = new_figure(1, 1 + (len(reached) > 1), height=2.6, squeeze=False)
     axes, gaps = panels[0, 0], history["log_likelihood"][-1] - history["log_likelihood"]

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from adaptctl.reports.findings import Section, number, some_of
+from adaptctl.reports.findings import Section, Summary, number
+from adaptctl.wording import some_of
 
-Summary = dict[str, Any]
 ROWS = 8
 NEARLY_FLAT = 0.05
 

@@ -1,11 +1,11 @@
 """The plots of `diagnose --learning`."""
 
 import math
-from typing import Any
 
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
+from adaptctl.reports.findings import Summary
 from adaptctl.reports.style import COLOURS, Plot, log_axis, name_rows, new_figure, short
 
 SHOWN = 16  # parameters in one plot
@@ -109,7 +109,7 @@ def _errors(table: Table, rate: float | None) -> Plot:
     )
 
 
-def _information(tables: dict[str, Table], summary: dict[str, Any]) -> Plot:
+def _information(tables: dict[str, Table], summary: Summary) -> Plot:
     needed = tables["learning_steps_needed"]
     surplus = np.isinf(needed["steps"]).sum() - SHOWN // 4  # leave room for some figures
     first = max(0, min(surplus, needed["steps"].size - SHOWN))

@@ -1,12 +1,11 @@
 """A recommendation in words: the next control, by how much, and what the rules would do."""
 
 from collections import Counter
-from typing import Any
 
 from adaptctl.reports.comparison import settings_rows
-from adaptctl.reports.findings import Findings, Section, counted, number, some_of
+from adaptctl.reports.findings import Findings, Section, Summary, number
+from adaptctl.wording import counted, some_of
 
-Summary = dict[str, Any]
 MAX_SEQUENCES, MAX_STATES = 40, 4
 
 

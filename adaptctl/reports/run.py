@@ -1,10 +1,16 @@
 """A run in words: did it learn, what did it cost, is the loop ergodic, what was approximate."""
 
-from typing import Any
+from adaptctl.reports.findings import (
+    Findings,
+    Section,
+    Summary,
+    baseline_words,
+    design_words,
+    number,
+    sense_note,
+)
+from adaptctl.wording import counted, some_of
 
-from adaptctl.reports.findings import Findings, Section, counted, number, some_of
-
-Summary = dict[str, Any]
 MAX_MATRIX_ROWS, MAX_MATRIX_COLUMNS = 16, 4
 
 
@@ -70,7 +76,7 @@ def _cost(summary: Summary) -> list[str]:
     if not summary["has_costs"]:
         return []
     late = _with_error(summary["second_half_cost"], summary["second_half_error"])
-    sense = " A negative cost is a reward." * summary["costs_are_negated_rewards"]
+    sense = sense_note(summary)
     sentences = [
         f"It cost {number(summary['average_cost'])} a step overall, and {late} in the "
         f"second half.{sense}"
@@ -185,16 +191,8 @@ def _chain(summary: Summary) -> Section:
 
 def _settings(summary: Summary) -> Section:
     controller, own = summary["controller"], summary["own"]
-    design = ", ".join(
-        f"{key} {number(controller[key])}" for key in ("horizon", "gamma", "temperature", "window")
-    )
-    described = {
-        "gibbs": design,
-        "informed": f"given the true model; {design}",
-        "fixed": f"always '{controller['control']}'",
-        "random": "random controls",
-        "rule": f"the rule '{controller['rule']}'",
-    }[controller["method"]]
+    informed = "given the true model; " * (controller["method"] == "informed")
+    described = baseline_words(controller) or informed + design_words(controller)
     if "cooled" in controller:
         described += "; cooled from {} to {}".format(*map(number, controller["cooled"]))
     if len(summary["controls"]) == 1:

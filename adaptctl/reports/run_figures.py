@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.findings import parameter_kind
+from adaptctl.reports.findings import Summary, parameter_kind
 from adaptctl.reports.style import COLOURS, DASHES, MARKERS, Plot, log_axis, new_figure, short
 
 MAX_PARAMETERS = 8
@@ -25,7 +25,7 @@ def figures(record: Record) -> dict[str, Plot]:
     return plots
 
 
-def _over_steps(axes: Any, summary: dict[str, Any], label: str) -> None:
+def _over_steps(axes: Any, summary: Summary, label: str) -> None:
     if summary["changes"]:
         _mark_changes(axes, summary)
     else:
@@ -39,7 +39,7 @@ def _known(axes: Any, log: Table, column: str, **style: Any) -> None:
         axes.plot(log["step"][known], log[column][known], **style)
 
 
-def _mark_changes(axes: Any, summary: dict[str, Any]) -> None:
+def _mark_changes(axes: Any, summary: Summary) -> None:
     for number, change in enumerate(c for c in summary["changes"] if c["at"] < summary["steps"]):
         end = min(change["at"] + change["over"], summary["steps"])
         label = None if number else "plant changes"
@@ -54,7 +54,7 @@ def _mark_changes(axes: Any, summary: dict[str, Any]) -> None:
         )
 
 
-def _learning(summary: dict[str, Any], log: Table) -> Plot:
+def _learning(summary: Summary, log: Table) -> Plot:
     figure, panels = new_figure(1, 1 + summary["has_costs"], height=2.9, squeeze=False)
     error = panels[0, 0]
     error.plot(log["step"], log["parameter_rmse"], marker="o")
@@ -72,7 +72,7 @@ def _learning(summary: dict[str, Any], log: Table) -> Plot:
     return Plot(figure, caption)
 
 
-def _cost(summary: dict[str, Any], costs: Table) -> Plot:
+def _cost(summary: Summary, costs: Table) -> Plot:
     figure, axes = new_figure(height=2.8)
     edges = np.unique(np.arange(COST_STRETCHES + 1) * summary["steps"] // COST_STRETCHES)
     places = np.searchsorted(costs["step"], edges)
@@ -90,7 +90,7 @@ def _cost(summary: dict[str, Any], costs: Table) -> Plot:
     return Plot(figure, f"The average cost in each of {len(edges) - 1} equal stretches of the run.")
 
 
-def _estimates(summary: dict[str, Any], table: Table) -> Plot:
+def _estimates(summary: Summary, table: Table) -> Plot:
     steps = np.unique(table["step"])
     estimate, truth = (table[column].reshape(len(steps), -1) for column in ("estimate", "truth"))
     names = table["parameter"][: estimate.shape[1]]
@@ -115,7 +115,7 @@ def _estimates(summary: dict[str, Any], table: Table) -> Plot:
     return Plot(figure, "The estimates that had farthest to go. Dotted lines are the true values.")
 
 
-def _chain(summary: dict[str, Any], log: Table) -> Plot:
+def _chain(summary: Summary, log: Table) -> Plot:
     labels = {"second_eigenvalue": "second eigenvalue (modulus)"}
     caption = "The joint chain under each plan: how slowly it mixes"
     if np.isfinite(log["visit_distance"]).any():

@@ -1,11 +1,10 @@
 """A solution in words: what to do first, what the plan is worth, and how sure that is."""
 
 import math
-from typing import Any
 
-from adaptctl.reports.findings import Findings, Section, counted, number, some_of
+from adaptctl.reports.findings import Findings, Section, Summary, number
+from adaptctl.wording import counted, some_of
 
-Summary = dict[str, Any]
 MAX_ROWS, DIGITS = 20, 7
 
 

@@ -9,8 +9,9 @@ from matplotlib.patches import Patch
 from matplotlib.tri import Triangulation
 
 from adaptctl.formats.record import Record, Table
-from adaptctl.reports.solution import MAX_ROWS, Summary, best_first, value_name
-from adaptctl.reports.style import COLOURS, DASHES, HATCHES, Plot, new_figure, short
+from adaptctl.reports.findings import Summary
+from adaptctl.reports.solution import MAX_ROWS, best_first, value_name
+from adaptctl.reports.style import COLOURS, DASHES, HATCHES, Plot, name_rows, new_figure, short
 
 CORNERS = np.array([[0.0, 0.0], [1.0, 0.0], [0.5, 3**0.5 / 2]])
 
@@ -131,6 +132,6 @@ def _controls(summary: Summary) -> Plot:
         axes.plot(bound, rows, "|", color=COLOURS[0], markersize=9)
         caption += " A dot is the plan's value, and the best possible one lies on its line."
     axes.plot(q, rows, "o", color=COLOURS[0], markersize=6)
-    axes.set_yticks(rows, [short(summary["controls"][u]) for u in order])
-    axes.set(ylim=(len(order) - 0.5, -0.5), xlabel=value_name(summary))
+    name_rows(axes, [short(summary["controls"][u]) for u in order])
+    axes.set(xlabel=value_name(summary))
     return Plot(figure, caption)

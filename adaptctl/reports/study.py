@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from adaptctl.reports.findings import Findings, Section, counted, number, some_of
+from adaptctl.reports.findings import Findings, Section, Summary, number, sense_note
+from adaptctl.wording import counted, some_of
 
-Summary = dict[str, Any]
 MAX_ROWS = 24
 
 WORDS = {
@@ -164,7 +164,7 @@ def _caveats(summary: Summary) -> list[str]:
 
 def _legend(summary: Summary) -> list[str]:
     gamma = f"gamma = {number(summary['gamma'])}"
-    sense = " A negative cost is a reward." * summary["costs_are_negated_rewards"]
+    sense = sense_note(summary)
     if summary["mode"] == "exact":
         return [
             "Long-run costs a step, with each policy planned on the true model. The certainty "

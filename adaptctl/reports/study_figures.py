@@ -6,6 +6,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.formats.record import Record, Table
+from adaptctl.reports.findings import Summary
 from adaptctl.reports.study import WORDS, short_keys, shown_value
 from adaptctl.reports.style import COLOURS, DASHES, MARKERS, Plot, log_axis, name_rows, new_figure
 
@@ -69,7 +70,7 @@ class _Axis:
 
 
 class _Study:
-    def __init__(self, summary: dict[str, Any], cells: Table) -> None:
+    def __init__(self, summary: Summary, cells: Table) -> None:
         self.cells, self.objective = cells, summary["objective"]
         self.count, self.names = cells["cell"].size, short_keys(summary["keys"])
         score = cells[self.objective]

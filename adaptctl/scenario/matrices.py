@@ -20,6 +20,7 @@ from adaptctl.model.emission import (
     output_names,
 )
 from adaptctl.model.model import Model
+from adaptctl.wording import toml_key
 
 Table = dict[str, Any]
 ONLY_CONTROL = "none"
@@ -73,7 +74,8 @@ def read_model(given: Table, base: Model | None = None) -> Model:
     if not isinstance(transition, Mapping):
         if len(controls) > 1:
             raise InputError(
-                f"transition: give one matrix for each control, as transition.{controls[0]}"
+                f"transition: give one matrix for each control, as "
+                f"transition.{toml_key(controls[0])}"
             )
         transition = {controls[0]: transition}
     matrices = _by_control(transition, controls, "transition")
@@ -137,12 +139,12 @@ def step_table(costs: Costs, model: Model) -> Table:
 
 def read_costs(table: Table, model: Model, base: Costs | None = None) -> Costs | None:
     """The costs of a table, or None if there are none. What it leaves out comes from `base`."""
-    costs = base
+    costs, first = base, toml_key(model.controls[0])
     if "step" in table:
         given = table["step"]
         if not isinstance(given, Mapping):
             if len(model.controls) > 1:
-                raise InputError(f"step: give costs for each control, as step.{model.controls[0]}")
+                raise InputError(f"step: give costs for each control, as step.{first}")
             given = {model.controls[0]: given}
         inherited = {} if base is None else step_table(base, model)
         steps = _by_control(inherited | dict(given), model.controls, "step")
@@ -151,7 +153,7 @@ def read_costs(table: Table, model: Model, base: Costs | None = None) -> Costs |
             costs = replace(base, row=costs.row, table=costs.table)
     if costs is None:
         if table:
-            raise InputError(f"step: is missing; give step.{model.controls[0]} and so on")
+            raise InputError(f"step: is missing; give step.{first} and so on")
         return None
     _check_fit(costs, model)
     changes: Table = {key: table[key] for key in ("discount", "rewards") if key in table}

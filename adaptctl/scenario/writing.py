@@ -1,6 +1,5 @@
 """A resolved scenario as TOML that loads back to the same scenario."""
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ from adaptctl.errors import InputError
 from adaptctl.scenario.matrices import Table, model_table, step_table
 from adaptctl.scenario.schema import FORMAT_VERSION, ComponentKeys, Matrices, ScenarioFile
 from adaptctl.scenario.source import Source
+from adaptctl.wording import toml_key
 
 if TYPE_CHECKING:
     from adaptctl.scenario.scenario import Scenario
@@ -75,13 +75,9 @@ def to_toml(document: Table) -> str:
 def _assignments(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in table.items():
         if isinstance(value, Mapping) and value:
-            yield from _assignments(value, f"{prefix}{_key(key)}.")
+            yield from _assignments(value, f"{prefix}{toml_key(key)}.")
         elif value is not None:
-            yield f"{prefix}{_key(key)} = {_value(value)}"
-
-
-def _key(key: str) -> str:
-    return key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _value(key)
+            yield f"{prefix}{toml_key(key)} = {_value(value)}"
 
 
 def _value(value: Any) -> str:

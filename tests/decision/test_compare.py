@@ -215,3 +215,9 @@ def test_a_scenario_with_nothing_to_decide_is_refused():
         adaptctl.compare(Scenario(MACHINE))
     with pytest.raises(InputError, match="one control"):
         adaptctl.compare(Scenario(Model(np.eye(2), np.eye(2))))
+
+
+def test_the_key_suggested_for_missing_costs_is_valid_toml():
+    model = adaptctl.Model([np.eye(2)] * 2, np.eye(2), controls=["go on", "stop"])
+    with pytest.raises(adaptctl.InputError, match=r'as step\."go on" under'):
+        adaptctl.compare(adaptctl.Scenario(model))
