@@ -10,6 +10,7 @@ from adaptctl.errors import InputError
 from adaptctl.estimation import assessment, newton
 from adaptctl.estimation.iterate import SCALE_FLOOR
 from adaptctl.estimation.layout import entry_names
+from adaptctl.estimation.standard_errors import uncertainty
 from adaptctl.formats.record import Record, Table, strict
 from adaptctl.loop.links import FATES
 from adaptctl.loop.parts import BuiltInEstimator
@@ -146,7 +147,7 @@ def _learning(loop: Simulation) -> dict[str, Any]:
         "unidentified": None,
     }
     if isinstance(estimator, BuiltInEstimator):
-        errors = assessment.uncertainty(estimator.state, design.estimator, design.guess)
+        errors = uncertainty(estimator.state, design.estimator, design.guess)
         if errors is not None:
             emission = np.broadcast_to(errors.emission, estimate.emission.shape)
             found["standard_errors"] = {"transition": errors.transition, "emission": emission}

@@ -6,11 +6,11 @@ import numpy as np
 
 from adaptctl.errors import InputError
 from adaptctl.estimation import rml
-from adaptctl.estimation.assessment import uncertainty
 from adaptctl.estimation.contract import HIDDEN, IMPOSSIBLE
 from adaptctl.estimation.methods import new_estimator, resolve
 from adaptctl.estimation.replay import Replay, replay
 from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.estimation.standard_errors import uncertainty
 from adaptctl.fitting.log import UNKNOWN, Log
 from adaptctl.fitting.precision import Precision
 from adaptctl.fitting.uncertainty import uncertainty_table

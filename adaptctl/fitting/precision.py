@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.estimation.assessment import Uncertainty, uncertainty_from
 from adaptctl.estimation.layout import (
     FIXED,
     Layout,
@@ -18,6 +17,7 @@ from adaptctl.estimation.layout import (
     tables,
 )
 from adaptctl.estimation.settings import EstimatorSettings, Part
+from adaptctl.estimation.standard_errors import Uncertainty, uncertainty_from
 from adaptctl.fitting.batch import BatchFit, at_variance_floor
 from adaptctl.fitting.information import observed_information
 from adaptctl.fitting.uncertainty import by_entry, uncertainty_table

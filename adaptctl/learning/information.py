@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints
-from adaptctl.estimation.assessment import UNINFORMED
 from adaptctl.estimation.layout import Layout, jacobian
 from adaptctl.estimation.scores import ScoreSums
+from adaptctl.estimation.standard_errors import UNINFORMED
 from adaptctl.learning.coordinates import units
 from adaptctl.learning.streams import Stream
 from adaptctl.model.model import Model

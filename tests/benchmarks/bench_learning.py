@@ -8,11 +8,12 @@ of a run with horizon 4, window 4 and discount 1.
 
 import numpy as np
 
-from adaptctl.estimation.assessment import compare, parameter_rmse, uncertainty
+from adaptctl.estimation.assessment import compare, parameter_rmse
 from adaptctl.estimation.layout import flatten
 from adaptctl.estimation.methods import new_estimator
 from adaptctl.estimation.replay import replay
 from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.estimation.standard_errors import uncertainty
 from adaptctl.fitting.batch import fit_from
 from adaptctl.fitting.log import Log
 from adaptctl.fitting.settings import FitSettings

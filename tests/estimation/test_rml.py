@@ -3,12 +3,13 @@ import pytest
 
 from adaptctl.errors import InputError
 from adaptctl.estimation import rml
-from adaptctl.estimation.assessment import compare, parameter_rmse, relabelled, uncertainty
+from adaptctl.estimation.assessment import compare, parameter_rmse, relabelled
 from adaptctl.estimation.contract import IMPOSSIBLE
 from adaptctl.estimation.layout import flatten
 from adaptctl.estimation.methods import new_estimator, resolve
 from adaptctl.estimation.replay import replay
 from adaptctl.estimation.settings import EstimatorSettings
+from adaptctl.estimation.standard_errors import uncertainty
 from adaptctl.fitting.batch import fit_from
 from adaptctl.fitting.log import Log
 from adaptctl.fitting.settings import FitSettings
