@@ -16,7 +16,7 @@ from adaptctl.chain.long_run import LongRun
 from adaptctl.chain.matrix import matrix_chain
 from adaptctl.chain.sensitivity import Parameters, Probabilities, Sensitivity
 from adaptctl.errors import InputError, suggest
-from adaptctl.formats.record import Record, replacing, strict
+from adaptctl.formats.record import Record, check_new_file, replacing, strict
 from adaptctl.model import checks
 
 if TYPE_CHECKING:
@@ -59,9 +59,7 @@ class ChainResult(Result):
         return closed
 
     def _spread(self, number: int, values: Floats, outside: float = 0.0) -> Floats:
-        full = np.full(self._run.chain.size, outside)
-        full[self._run.classes.members(self._label(number))] = values
-        return full
+        return self._run.classes.spread(self._label(number), values, outside)
 
     @property
     def periods(self) -> list[int]:
@@ -153,11 +151,6 @@ class ChainResult(Result):
             node["label"] = "".join(c if c.isprintable() else " " for c in node["label"])
         with replacing(Path(path)) as draft:
             nx.write_graphml(graph, draft)
-
-
-def check_new_file(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path}: already exists. Choose a new file, or remove this one first")
 
 
 class _MatrixNaming(Naming):

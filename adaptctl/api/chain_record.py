@@ -10,13 +10,14 @@ import numpy as np
 from adaptctl.arrays import Floats, Ints
 from adaptctl.chain.ergodic import CONVERGED, ClosedClass
 from adaptctl.chain.krylov import Estimate
-from adaptctl.chain.long_run import LongRun, is_converged
+from adaptctl.chain.long_run import LongRun, is_converged, variance_is_converged
 from adaptctl.chain.mixing import mixing
 from adaptctl.chain.sensitivity import Parameters, Sensitivity
 from adaptctl.chain.verdict import MAX_EXPONENT_STATES, matrix_exponent
 from adaptctl.formats.record import Table
 from adaptctl.progress import Progress, silent
 
+COST_FIGURES = ("average_cost", "asymptotic_variance", "risk_sensitive_rate")
 MAX_DESCRIBED = 12  # closed classes; the likeliest from the start
 MAX_ROWS = 20_000  # of a table, for each class
 MAX_LAW_SENSITIVITIES = 200
@@ -112,19 +113,20 @@ def describe_chain(
     return summary, tables
 
 
-COST_FIGURES = ("average_cost", "asymptotic_variance", "risk_sensitive_rate")
-
-
 def _cost_figures(
     average: Estimate, variance: Estimate, rate: Estimate, span: float
 ) -> tuple[Summary, Summary, list[str]]:
     """The values, their error bounds, and the names of those whose bounds are too wide."""
     figures = dict(zip(COST_FIGURES, (average, variance, rate), strict=True))
-    scales = dict(zip(COST_FIGURES, (span, max(variance.value, span**2), span), strict=True))
+    met = (
+        is_converged(average, span),
+        variance_is_converged(variance, span),
+        is_converged(rate, span),
+    )
     return (
         {name: figure.value for name, figure in figures.items()},
         {name: figure.error for name, figure in figures.items()},
-        [name for name, figure in figures.items() if not is_converged(figure, scales[name])],
+        [name for name, close in zip(COST_FIGURES, met, strict=True) if not close],
     )
 
 

@@ -170,8 +170,7 @@ def _continuous_factors(
     if forgetting.affordable_runs(planned) < forgetting.FEWEST_RUNS:
         return found
     label = max(run.chances, key=run.chances.__getitem__)
-    law = np.zeros(run.chain.size)
-    law[run.classes.members(label)] = run.closed_class(label).law
+    law = run.classes.spread(label, run.closed_class(label).law)
     measured = forgetting.measure_forgetting(
         scenario.model, planned, loop.thresholds, loop.controller, law, scenario.run.seed
     )

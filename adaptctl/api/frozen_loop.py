@@ -44,7 +44,7 @@ class FrozenLoop(Naming):
         if not self.has_window or (self.window != "full" and fits(self.seen, self.window)):
             live = design.new_controller(self.planned)
             self.controller = frozen(live)
-            self.plan_gap = float(live.shortfall[1]) if live.shortfall[0] else None
+            self.plan_gap = live.plan_gap
             if automaton is not None and self.has_window:  # a policy that ignores its window
                 pairs = len(self.seen.controls) * len(self.seen.outputs)
                 lengths = range(int(self.window) + 1 if pairs > 1 else 1)

@@ -15,8 +15,8 @@ from adaptctl.control import following
 from adaptctl.control.finite import first_stage
 from adaptctl.control.solved import Solved, Stage
 from adaptctl.errors import InputError
-from adaptctl.formats.pomdp_writing import alpha_text, pomdp_text, write_new_file
-from adaptctl.formats.record import Record, Table
+from adaptctl.formats.pomdp_writing import alpha_text, pomdp_text
+from adaptctl.formats.record import Record, Table, write_new_file
 from adaptctl.model import checks
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model

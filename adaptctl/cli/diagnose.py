@@ -40,8 +40,8 @@ def command(
     """Work out the closed loop's long run: its ergodicity, cost, variance and mixing."""
     common.check_out(out)
     with common.progress_bar() as progress:
-        from adaptctl.api.chain_analysis import check_new_file
         from adaptctl.api.diagnose import diagnose
+        from adaptctl.formats.record import check_new_file
         from adaptctl.scenario.overrides import parse_assignments
 
         if graph is not None:

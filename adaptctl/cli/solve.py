@@ -41,7 +41,7 @@ def command(
     """Find the best plan for the true model, and what it is worth."""
     with common.progress_bar() as progress:
         from adaptctl.api.solve import solve
-        from adaptctl.formats.pomdp_writing import check_new_file
+        from adaptctl.formats.record import check_new_file
         from adaptctl.scenario.overrides import parse_assignments
 
         common.check_out(out)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from adaptctl.formats.tables import array_column, file_columns, table_columns
 from adaptctl.model.emission import FAMILY_NAMES, MAX_RATE
 from adaptctl.model.model import Model
 
-Timing = Literal["control-first", "output-first"]
 TIMINGS = {
     "control-first": "each row holds a control and the output that followed it",
     "output-first": "each row holds an output and the control that was chosen after it",
@@ -67,7 +66,7 @@ def read_log(
     if model is not None and family not in (None, model.family):
         raise InputError(f"emission: is '{family}', but the model's outputs are {model.family}")
     if timing is not None and timing not in TIMINGS:
-        raise InputError(f"timing: '{timing}' is unknown. {suggest(str(timing), get_args(Timing))}")
+        raise InputError(f"timing: '{timing}' is unknown. {suggest(str(timing), TIMINGS)}")
     if control is not None and timing is None:
         choices = ", or ".join(f"'{name}' if {words}" for name, words in TIMINGS.items())
         raise InputError(f"with a control, say what came first (--timing): {choices}")

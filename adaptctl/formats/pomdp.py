@@ -75,7 +75,7 @@ def _probabilities(found: Statements, kind: str, matrices: int, initial: Floats)
         else:
             table[where] = initial if values == "reset" else 1 / len(columns)
     with np.errstate(over="ignore", invalid="ignore"):
-        wrong = ~(np.abs(table.sum(axis=2) - 1) <= checks.ROW_TOLERANCE + 1e-12)
+        wrong = ~checks.near_one(table.sum(axis=2))
         for u, i in np.argwhere(wrong | (table.min(axis=2) < 0))[:1]:
             action = found.names["actions"][u]
             setters = (e for e in reversed(found.entries[kind]) if _covers(e, (u, i)))

@@ -3,32 +3,16 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.errors import InputError
 from adaptctl.formats.pomdp_syntax import KEYWORDS, SHORTHANDS
-from adaptctl.formats.record import write_file
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 
 RESERVED = {*KEYWORDS, *SHORTHANDS, "reward", "cost", "include", "exclude"}
-
-
-def check_new_file(path: Path) -> None:
-    """Call before long work too, so that a taken name is refused at once."""
-    if path.exists() or path.is_symlink():
-        raise InputError(f"{path}: already exists. Choose a new name, or remove this file first")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: cannot be written: there is no folder {path.parent}")
-
-
-def write_new_file(path: str | Path, text: str) -> Path:
-    check_new_file(Path(path))
-    write_file(Path(path), text)
-    return Path(path)
 
 
 def alpha_text(vectors: Floats, controls: Ints) -> str:

@@ -75,6 +75,20 @@ def write_file(path: Path, content: str | bytes) -> None:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def check_new_file(path: Path) -> None:
+    """Call before long work too, so that a taken name is refused at once."""
+    if path.exists() or path.is_symlink():
+        raise InputError(f"{path}: already exists. Choose a new name, or remove this file first")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: cannot be written: there is no folder {path.parent}")
+
+
+def write_new_file(path: str | Path, text: str) -> Path:
+    check_new_file(Path(path))
+    write_file(Path(path), text)
+    return Path(path)
+
+
 def write_table(path: Path, table: Table) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
