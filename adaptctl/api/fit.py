@@ -16,9 +16,9 @@ from adaptctl.fitting.batch import RESTARTS, fit_from
 from adaptctl.fitting.inference import check_cells
 from adaptctl.fitting.online import replay_log
 from adaptctl.fitting.settings import FitSettings
-from adaptctl.fitting.starts import first_model
+from adaptctl.fitting.starts import first_model, has_twins, with_shared_variance
 from adaptctl.formats.log import NamedLog, read_log
-from adaptctl.model.emission import FAMILY_NAMES, LEVEL, VARIANCE, Categorical, Gaussian
+from adaptctl.model.emission import FAMILY_NAMES, Categorical
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress, silent
 
@@ -93,7 +93,7 @@ def fit(
     if known is not None:
         estimator["known"] = [known] if isinstance(known, str) else list(known)
     if given is not None:
-        start = _shared(given) if shared_variance else given
+        start = with_shared_variance(given) if shared_variance else given
     elif estimator.get("known"):
         raise InputError("known: needs a guess, to say what the known parts are")
     else:
@@ -126,7 +126,7 @@ def fit(
 
     if scenario is not None:
         start = _with_open_first_law(start, scenario.initial_is == BEFORE, timing)
-    unguided = given is None or _has_twins(start)
+    unguided = given is None or has_twins(start)
     hidden = len(start.states) > 1 and not named.log.fully_observed
     defaults = {
         "restarts": RESTARTS if unguided and hidden else 1,
@@ -173,20 +173,6 @@ def _own_start(named: NamedLog, count: int, shared_variance: bool, shows_state: 
         return start
     identity = Categorical(np.eye(count), names)
     return Model(start.transition, identity, states=names, controls=named.controls)
-
-
-def _has_twins(guess: Model) -> bool:
-    """States that emit alike may never part under EM."""
-    rows = np.hstack(list(guess.parameters.emission))
-    return len({row.tobytes() for row in rows}) < len(rows)
-
-
-def _shared(guess: Model) -> Model:
-    table = guess.parameters.emission[0]
-    emission = Gaussian(table[:, LEVEL], table[:, VARIANCE].mean(), guess.parameters.noise)
-    return Model(
-        guess.transition, emission, guess.initial, states=guess.states, controls=guess.controls
-    )
 
 
 def _with_open_first_law(guess: Model, before_control: bool, timing: str | None) -> Model:

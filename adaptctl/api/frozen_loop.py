@@ -8,7 +8,7 @@ import numpy as np
 from adaptctl.api.chain_record import Naming, Summary
 from adaptctl.arrays import Floats, Ints
 from adaptctl.chain.long_run import LongRun
-from adaptctl.chain.memory import FiniteMemoryController, fits
+from adaptctl.chain.memory import FiniteMemoryController, fits, marginal_laws
 from adaptctl.chain.planned import frozen
 from adaptctl.chain.sensitivity import Parameters, plant_parameters
 from adaptctl.chain.verdict import listed, plant_verdict, window_exponent
@@ -77,16 +77,12 @@ class FrozenLoop(Naming):
         return entry_names(ids, self.plant)
 
     def marginals(self, members: Ints, law: Floats) -> Summary:
-        model, policy = self.seen, self._controller.policy
-        full = np.zeros((len(policy), len(model.states)))
-        full.ravel()[members] = law
-        chosen = policy.T @ full
-        arrivals = np.einsum("ux,uxj->uj", chosen, model.transition)
-        outputs = np.einsum("uj,ujy->y", arrivals, model.emission)
+        model = self.seen
+        laws = marginal_laws(model, self._controller.policy, members, law)
+        parts = {"states": model.states, "controls": model.controls, "outputs": model.outputs}
         return {
-            "states": dict(zip(model.states, chosen.sum(axis=0), strict=True)),
-            "controls": dict(zip(model.controls, chosen.sum(axis=1), strict=True)),
-            "outputs": dict(zip(model.outputs, outputs, strict=True)),
+            part: dict(zip(names, shares, strict=True))
+            for (part, names), shares in zip(parts.items(), laws, strict=True)
         }
 
     def exponent(self, run: LongRun) -> int | None:

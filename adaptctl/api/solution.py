@@ -14,6 +14,7 @@ from adaptctl.arrays import Floats, Ints
 from adaptctl.control import following
 from adaptctl.control.finite import first_stage
 from adaptctl.control.solved import Solved, Stage
+from adaptctl.control.utilities import as_utilities, check_utilities_fit
 from adaptctl.errors import InputError
 from adaptctl.formats.pomdp_writing import alpha_text, pomdp_text
 from adaptctl.formats.record import Record, Table, write_new_file
@@ -25,7 +26,6 @@ from adaptctl.scenario.scenario import Scenario
 Belief = ArrayLike | str | None  # probabilities, the name of a certain state, or the default
 GRID = {2: 400, 3: 80}  # divisions of the simplex for plots, by the number of states
 MAX_EPISODES, MAX_STEPS = 10_000_000, 100_000
-MAX_ALPHA_EXPONENT, MIN_ALPHA_EXPONENT = 700.0, 1e-6
 
 
 def read_belief(belief: Belief, states: tuple[str, ...], default: Floats) -> Floats:
@@ -131,21 +131,9 @@ class Solution(Result):
         They hold rewards (negated costs), or at a finite gamma -sign(gamma) * E exp(cost / gamma).
         """
         scale = self._solved.problem.scale
-        if math.isinf(scale.gamma):
-            return -(self._first_stage[0] + scale.shift), self._first_stage[1].copy()
-        reach = abs(scale.shift) + scale.total_span / 2
-        if reach > MAX_ALPHA_EXPONENT * abs(scale.gamma) or (
-            0 < scale.total_span < MIN_ALPHA_EXPONENT * abs(scale.gamma)
-        ):
-            raise InputError(
-                f"gamma: at {scale.gamma:g}, floating point cannot hold exp(cost / gamma) well "
-                "enough to export alpha vectors. Use a gamma nearer to the costs, or inf"
-            )
+        check_utilities_fit(scale)
         vectors, controls = self._first_stage
-        centred = 1 + vectors / scale.gamma if scale.additive else np.abs(vectors)
-        return -math.copysign(
-            math.exp(scale.shift / scale.gamma), scale.gamma
-        ) * centred, controls.copy()
+        return as_utilities(scale, vectors), controls.copy()
 
     def save_alpha(self, path: str | Path) -> Path:
         """Write `alpha_vectors` to a new `.alpha` file."""

@@ -147,6 +147,17 @@ def start_law(model: Model, controller: FiniteMemoryController, chain: Chain) ->
     return law
 
 
+def marginal_laws(
+    model: Model, policy: Floats, members: Ints, law: Floats
+) -> tuple[Floats, Floats, Floats]:
+    """Of the state, the control and the output, from a law over some of the joint states."""
+    full = np.zeros((len(policy), len(model.states)))
+    full.ravel()[members] = law
+    chosen = policy.T @ full
+    arrivals = np.einsum("ux,uxj->uj", chosen, model.transition)
+    return chosen.sum(axis=0), chosen.sum(axis=1), np.einsum("uj,ujy->y", arrivals, model.emission)
+
+
 def _check_match(model: Model, controller: FiniteMemoryController) -> None:
     if not model.outputs:
         raise InputError(f"a joint chain needs categorical outputs; these are {model.family}")

@@ -110,3 +110,17 @@ def random_start(updates: Updates, log: Log, rng: np.random.Generator) -> Point:
             spreads = 1.0 if updates.start.shared_variance else rng.lognormal(0.0, 0.7, n)
             emission[0, :, VARIANCE] = variance * spreads
     return updates.point_at(updates.coordinates(Point(parameters, updates.start.initial)))
+
+
+def has_twins(guess: Model) -> bool:
+    """States that emit alike may never part under EM."""
+    rows = np.hstack(list(guess.parameters.emission))
+    return len({row.tobytes() for row in rows}) < len(rows)
+
+
+def with_shared_variance(guess: Model) -> Model:
+    table = guess.parameters.emission[0]
+    emission = Gaussian(table[:, LEVEL], table[:, VARIANCE].mean(), guess.parameters.noise)
+    return Model(
+        guess.transition, emission, guess.initial, states=guess.states, controls=guess.controls
+    )
