@@ -83,6 +83,14 @@ def check_out(out: Path | None) -> None:
         check_unused(out)
 
 
+def check_export(path: Path | None, out: Path | None) -> None:
+    """Likewise for a new file, which may lie in the folder that --out is yet to make."""
+    from adaptctl.formats.record import check_new_file
+
+    if path is not None and (out is None or path.resolve().parent != out.resolve()):
+        check_new_file(path)
+
+
 def print_result(result: "Result", as_json: bool) -> None:
     from rich.console import Console
 

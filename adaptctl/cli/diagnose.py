@@ -39,13 +39,11 @@ def command(
 ) -> None:
     """Work out the closed loop's long run: its ergodicity, cost, variance and mixing."""
     common.check_out(out)
+    common.check_export(graph, out)
     with common.progress_bar() as progress:
         from adaptctl.api.diagnose import diagnose
-        from adaptctl.formats.record import check_new_file
         from adaptctl.scenario.overrides import parse_assignments
 
-        if graph is not None:
-            check_new_file(graph)
         result = diagnose(
             scenario,
             parse_assignments(assignments),

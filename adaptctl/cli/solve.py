@@ -41,16 +41,14 @@ def command(
     """Find the best plan for the true model, and what it is worth."""
     with common.progress_bar() as progress:
         from adaptctl.api.solve import solve
-        from adaptctl.formats.record import check_new_file
         from adaptctl.scenario.overrides import parse_assignments
 
         common.check_out(out)
         targets = [path.resolve() for path in (out, alpha, pomdp) if path]
         if len(set(targets)) < len(targets):
             raise InputError("--out, --alpha and --pomdp need different names")
-        for path in filter(None, (alpha, pomdp)):
-            if out is None or path.resolve().parent != out.resolve():
-                check_new_file(path)
+        for path in (alpha, pomdp):
+            common.check_export(path, out)
         result = solve(
             scenario,
             parse_assignments(assignments),

@@ -38,6 +38,14 @@ def test_machine_repair_has_its_reference_figures(cli, tmp_path):
     assert "already exists" in cli("diagnose", "machine-repair", "--graph", graph).err
 
 
+def test_a_graph_needs_a_folder_which_may_be_the_result_s(cli, tmp_path):
+    graph = tmp_path / "out" / "chain.graphml"
+    refused = cli("diagnose", "machine-repair", "--graph", graph)
+    assert refused.status == 2 and "there is no folder" in refused.err and not refused.out
+    done = cli("diagnose", "machine-repair", "--graph", graph, "--out", graph.parent, "--no-report")
+    assert done.status == 0 and len(nx.read_graphml(graph)) == 432
+
+
 def test_a_long_simulation_has_the_predicted_mean_variance_and_marginals():
     scenario = adaptctl.load("machine-repair", {"estimator.method": "none", "run.steps": 10**6})
     found = diagnose(scenario, at="guess")
