@@ -169,7 +169,13 @@ def _definition(value: Any, seen: list[int]) -> Any:
     if inspect.isclass(value):
         own = {k: v for k, v in vars(value).items() if not k.startswith("__") or callable(v)}
         return _definition((value.__bases__, own), seen)
-    used = {name: value.__globals__.get(name) for name in _names(value.__code__)}
+    names = _names(value.__code__)
+    used = {name: value.__globals__.get(name) for name in names}
+    packages = [item.__name__ for item in used.values() if inspect.ismodule(item)]
+    for package in packages:  # it grows, to follow `package.part.value`
+        reached = [f"{package}.{name}" for name in names if f"{package}.{name}" in sys.modules]
+        used |= {part: sys.modules[part] for part in reached}
+        packages += reached
     closure = [cell.cell_contents for cell in value.__closure__ or ()]
     parts = (value.__code__, value.__defaults__, value.__kwdefaults__, used, closure)
     return _definition(parts, seen)

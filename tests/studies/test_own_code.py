@@ -58,3 +58,19 @@ def test_an_edit_to_a_module_that_a_script_uses_is_noticed(tmp_path, monkeypatch
         assert code_of("__main__:Rule").digest != first
     finally:
         del sys.modules["site_limits"]
+
+
+def test_an_edit_to_a_part_of_a_package_that_a_script_uses_is_noticed(tmp_path, monkeypatch):
+    (tmp_path / "site_kit").mkdir()
+    (tmp_path / "site_kit/__init__.py").write_text("")
+    (tmp_path / "site_kit/limits.py").write_text("LIMIT = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    script = {"__name__": "__main__"}
+    try:
+        exec("import site_kit.limits\ndef rule(): return site_kit.limits.LIMIT", script)
+        monkeypatch.setattr(sys.modules["__main__"], "rule", script["rule"], raising=False)
+        first = code_of("__main__:rule").digest
+        (tmp_path / "site_kit/limits.py").write_text("LIMIT = 2\n")
+        assert code_of("__main__:rule").digest != first
+    finally:
+        del sys.modules["site_kit"], sys.modules["site_kit.limits"]
