@@ -17,6 +17,7 @@ from adaptctl.control.sieve import (
     KEPT,
     MASS,
     OWN,
+    TARGET,
     UNIT,
     WORK,
     Sieve,
@@ -24,14 +25,13 @@ from adaptctl.control.sieve import (
     believe,
     irregular,
     keep,
-    lowest,
     new_sieve,
     start_sifting,
 )
 from adaptctl.control.sifting import sift
 from adaptctl.control.tables import WIDTH, new_table
 from adaptctl.jit import INLINED, inner
-from adaptctl.lanes import count_from, filled, greater, if_less, largest, lesser, load, smallest
+from adaptctl.lanes import any_below, count_from, filled, greater, if_less, largest, lesser, load, smallest, store
 
 GAVE_UP = -1  # in place of a size: the budget or the room has run out
 # The sets. Table s + POINTS holds a belief for each vector of set s, where it is likely best.
@@ -101,26 +101,45 @@ def _frame(
 
 
 @inner
+def _skipping(k: int, first: int, own: int, others: int) -> int:
+    """The column of the k-th vector outside the `own` that start at `first`, or of the last one."""
+    k = min(k, others - 1)
+    return np.uint32(k if k < first else k + own)
+
+
+@inner
 def _keep_clear_winners(sets: Sets, task: Task, witnesses: Floats, budget: int) -> None:
     """Keep each vector of the union that beats all other controls at its own witness."""
-    sieve, union, start = sets.sieve, sets.tables[UNION], sets.control_start
+    sieve, start = sets.sieve, sets.control_start
+    union, points = sets.tables[UNION], sets.tables[UNION + POINTS]
     for u in range(start.size - 1):
         own = start[u + 1] - start[u]
-        sieve.tally[WORK] += own * (200 + (task.candidates - own + 50) * task.width // 6)
-        if sieve.tally[WORK] > budget:
-            return
-        for w in range(start[u], start[u + 1]):
-            believe(sieve, task, sets.tables[UNION + POINTS], w)
-            target = 0.0
-            for c in range(task.width):
-                value = union[sieve.states[ACTIVE, c], w]
-                slack = task.tolerance * (sieve.axes[UNIT, c] + task.relative * value)
-                target += sieve.axes[MASS, c] * (value + slack)
-            wins = sieve.score[0, w] < math.inf
-            for first, end in (0, start[u]), (start[u + 1], task.candidates):
-                wins = wins and lowest(sieve, task.width, union, first, end)[0] > target
-            if wins:
-                keep(sieve, task, union, w, witnesses, 0)
+        others = task.candidates - own
+        for first in range(start[u], start[u + 1], WIDTH):  # a witness in each lane
+            target, least = filled(0.0, WIDTH), filled(math.inf, WIDTH)
+            for t in range(task.width):
+                values = load(union, (sieve.states[ACTIVE, t], first), WIDTH)
+                slack = task.tolerance * (sieve.axes[UNIT, t] + task.relative * values)
+                target += load(points, (sieve.states[ACTIVE, t], first), WIDTH) * (values + slack)
+            k = 0
+            while k < others and any_below(target - least, 0.0):
+                k0, k1 = _skipping(k, start[u], own, others), _skipping(k + 1, start[u], own, others)
+                k2, k3 = _skipping(k + 2, start[u], own, others), _skipping(k + 3, start[u], own, others)
+                a = b = c = d = filled(0.0, WIDTH)
+                for t in range(task.width):
+                    i = sieve.states[ACTIVE, t]
+                    mass = load(points, (i, first), WIDTH)
+                    a, b = a + mass * union[i, k0], b + mass * union[i, k1]
+                    c, d = c + mass * union[i, k2], d + mass * union[i, k3]
+                least, k = lesser(lesser(lesser(a, b), lesser(c, d)), least), k + 4
+            store(sieve.axes, (TARGET, 0), least - target)
+            for w in range(first, min(first + WIDTH, start[u + 1])):
+                if sieve.axes[TARGET, w - first] > 0 and sieve.score[0, w] < math.inf:
+                    believe(sieve, task, points, w)
+                    keep(sieve, task, union, w, witnesses, 0)
+            sieve.tally[WORK] += 100 + (k + 8) * (task.width + 2)
+            if sieve.tally[WORK] > budget:
+                return
 
 
 @inner
