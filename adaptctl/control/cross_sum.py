@@ -31,7 +31,18 @@ from adaptctl.control.sieve import (
 from adaptctl.control.sifting import sift
 from adaptctl.control.tables import WIDTH, new_table
 from adaptctl.jit import INLINED, inner
-from adaptctl.lanes import any_below, count_from, filled, greater, if_less, largest, lesser, load, smallest, store
+from adaptctl.lanes import (
+    any_below,
+    count_from,
+    filled,
+    greater,
+    if_less,
+    largest,
+    lesser,
+    load,
+    smallest,
+    store,
+)
 
 GAVE_UP = -1  # in place of a size: the budget or the room has run out
 # The sets. Table s + POINTS holds a belief for each vector of set s, where it is likely best.
@@ -123,8 +134,14 @@ def _keep_clear_winners(sets: Sets, task: Task, witnesses: Floats, budget: int) 
                 target += load(points, (sieve.states[ACTIVE, t], first), WIDTH) * (values + slack)
             k = 0
             while k < others and any_below(target - least, 0.0):
-                k0, k1 = _skipping(k, start[u], own, others), _skipping(k + 1, start[u], own, others)
-                k2, k3 = _skipping(k + 2, start[u], own, others), _skipping(k + 3, start[u], own, others)
+                k0, k1 = (
+                    _skipping(k, start[u], own, others),
+                    _skipping(k + 1, start[u], own, others),
+                )
+                k2, k3 = (
+                    _skipping(k + 2, start[u], own, others),
+                    _skipping(k + 3, start[u], own, others),
+                )
                 a = b = c = d = filled(0.0, WIDTH)
                 for t in range(task.width):
                     i = sieve.states[ACTIVE, t]

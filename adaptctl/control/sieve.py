@@ -33,7 +33,8 @@ UNIT, OWN, RECIPROCAL, TARGET, COVER, TILT, MASS = range(7)
 # Rows of `Sieve.states`: those in which vectors differ, and those where the belief has mass.
 ACTIVE, SUPPORT = 0, 1
 # Columns of `Sieve.tally`.
-KEPT, ROWS, BLOCKS, WORK = range(4)
+KEPT, ROWS, BLOCKS, WORK, STORED, CURSOR = range(6)
+CONE_ROWS = 4
 
 
 class Sieve(NamedTuple):
@@ -45,7 +46,8 @@ class Sieve(NamedTuple):
     score: Floats  # (1, capacity) the order of play; infinite once a candidate is kept or dropped
     chosen: NDArray[np.uint32]  # (capacity,) the candidates kept
     blocks: NDArray[np.uint32]  # (capacity / 8,) where the lanes with open candidates start
-    tally: Ints  # (4,)
+    tally: Ints  # (6,)
+    cone: Floats  # (2, CONE_ROWS, 8)
     game: Game
 
 
@@ -68,7 +70,8 @@ def new_sieve(states: int, capacity: int) -> Sieve:
         new_table(1, capacity),
         reserve(capacity, dtype=np.uint32),
         reserve(capacity // WIDTH + 1, dtype=np.uint32),
-        np.zeros(4, np.int64),
+        np.zeros(6, np.int64),
+        new_table(2 * CONE_ROWS, WIDTH).reshape(2, CONE_ROWS, WIDTH),
         new_game(states),
     )
 
@@ -135,7 +138,7 @@ def start_sifting(sieve: Sieve, task: Task, candidates: Floats) -> int:
 
     Near misses are played first, since their covers drop the most.
     """
-    sieve.tally[KEPT] = sieve.tally[ROWS] = 0
+    sieve.tally[KEPT] = sieve.tally[ROWS] = sieve.tally[CURSOR] = 0
     sieve.tally[WORK] += 100 + (task.candidates + 80) * task.width // 4
     scores, where = filled(math.inf, WIDTH), filled(0.0, WIDTH)
     for k in range(0, task.candidates, WIDTH):

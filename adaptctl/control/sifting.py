@@ -9,16 +9,19 @@ that check ever drops one, so an error in the simplex method can cost time but n
 import math
 
 from adaptctl.arrays import Floats
+from adaptctl.control.cones import fit_cone, strike_cone
 from adaptctl.control.sieve import (
     ACTIVE,
     BLOCKS,
     COVER,
+    CURSOR,
     HUGE,
     KEPT,
     MASS,
     OWN,
     RECIPROCAL,
     ROWS,
+    STORED,
     SUPPORT,
     TARGET,
     TILT,
@@ -57,20 +60,25 @@ from adaptctl.lanes import (
 )
 
 TINY = 1e-30  # of a scaled mass or row: too small to matter, too large to underflow
+PAGE = 512  # rows searched at a time
 
 
 @inner
-def _strike(sieve: Sieve, task: Task, candidates: Floats) -> int:
-    """Drop each candidate that COVER + t * TILT covers for some t > 0. Gives the next, or -1."""
+def _strike(sieve: Sieve, task: Task, candidates: Floats, dropping: bool) -> int:
+    """Drop each candidate that COVER + t * TILT covers for some t > 0. Gives the next, or -1.
+
+    Unless `dropping`, it only finds the next.
+    """
     axes, blocks, live = sieve.axes, sieve.tally[BLOCKS], 0
+    width, longest = (task.width, HUGE) if dropping else (0, 0.0)
     shrink = 1 / (1 + task.tolerance * task.relative)
-    for c in range(task.width):
+    for c in range(width):
         axes[COVER, c] = (axes[COVER, c] - task.tolerance * axes[UNIT, c]) * shrink
         axes[TILT, c] = 1 / axes[TILT, c]
     scores, where = filled(math.inf, WIDTH), filled(0.0, WIDTH)
     for block in range(blocks):
-        k, low, high = sieve.blocks[block], filled(1 / HUGE, WIDTH), filled(HUGE, WIDTH)
-        for c in range(task.width):
+        k, low, high = sieve.blocks[block], filled(1 / HUGE, WIDTH), filled(longest, WIDTH)
+        for c in range(width):
             values, slope = load(candidates, (sieve.states[ACTIVE, c], k), WIDTH), axes[TILT, c]
             bound = (values - axes[COVER, c]) * slope
             high = if_less(0.0, slope, lesser(bound, high), high)
@@ -81,7 +89,7 @@ def _strike(sieve: Sieve, task: Task, candidates: Floats) -> int:
         sieve.blocks[live] = k
         live += any_below(score, math.inf)
     sieve.tally[BLOCKS] = live
-    sieve.tally[WORK] += 50 + 3 * (blocks + 2) * task.width
+    sieve.tally[WORK] += 50 + (blocks + 2) * max(3 * width, 4)
     return where_smallest(scores, where) if smallest(scores) < math.inf else -1
 
 
@@ -109,14 +117,24 @@ def _write_cover(sieve: Sieve, task: Task) -> None:
 def _worst_row(
     sieve: Sieve, task: Task, rivals: Floats, terms: int, target: float, own: float
 ) -> tuple[float, int]:
-    """The row that the present belief satisfies least, and by how much.
+    """The row that the present belief satisfies least, of those searched, and by how much.
 
+    Many rows are searched a page at a time, up to the first page with one that it violates.
     Few rivals are neighbours, so they are searched only when the known walls are satisfied.
     """
     rows, count = sieve.rows, sieve.tally[ROWS]
     sieve.states[SUPPORT, terms], sieve.axes[MASS, terms] = rows.shape[0] - 1, -target
-    margin, k = lowest(sieve, terms + 1, rows, 0, count)
-    sieve.tally[WORK] += count * terms // WIDTH
+    margin, k, first = math.inf, 0, sieve.tally[CURSOR]
+    for _ in range(0, count, PAGE):
+        end = min(first + PAGE, count)
+        value, row = lowest(sieve, terms + 1, rows, first, end)
+        sieve.tally[WORK] += (end - first) * terms // WIDTH
+        if value < margin:
+            margin, k = value, row
+        if margin <= 0:
+            break
+        first = end if end < count else 0
+    sieve.tally[CURSOR] = first
     # Rounding can bring a wall in twice, so the walls' number needs a limit of its own.
     if margin > 0 and count - sieve.tally[KEPT] < 2 * task.rivals:
         value, rival = lowest(sieve, terms, rivals, 0, task.rivals)
@@ -172,6 +190,7 @@ def _play(
             open_game(game, width, k, 1 / size)
         top = game.stored[0]
         if table[SOLUTION, top] <= (-NOISE if gained else 0.0):
+            sieve.tally[STORED] = stored
             return False
         if not gained:
             break
@@ -208,9 +227,13 @@ def sift(
 
     The search for a candidate's witness starts at its column of `points`.
     """
-    covered = -1  # the candidate that the cover was made for
+    w = covered = -1  # the next candidate, and the one that the cover was made for
     while sieve.tally[WORK] <= budget:
-        w = _strike(sieve, task, candidates)
+        if covered >= 0 and fit_cone(sieve, task):
+            w = strike_cone(sieve, task, candidates)
+        if covered < 0 or sieve.score[0, covered] < math.inf:
+            # A cross sum's candidates are already pruned, so a kept vector alone covers none.
+            w = _strike(sieve, task, candidates, covered >= 0 or not task.rivals)
         if covered >= 0 and sieve.score[0, covered] < math.inf:
             w = covered  # neither proof holds, and keeping is always safe
             believe(sieve, task, points, w)

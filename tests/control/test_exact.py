@@ -6,12 +6,14 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy.optimize import linprog
+from scipy.spatial import HalfspaceIntersection
 
 from adaptctl.control import exact
 from adaptctl.control.envelope import new_envelope_work, plan_two_states
 from adaptctl.control.exact import ExactPlanner
 from adaptctl.control.lookahead import new_lookahead, q_values
 from adaptctl.control.problem import new_problem, stage_weights
+from adaptctl.control.sifting import PAGE
 from adaptctl.errors import InputError
 from adaptctl.formats.pomdp import read_pomdp
 from adaptctl.model.costs import Costs
@@ -253,6 +255,31 @@ def many_vectors(states):
     rng = np.random.default_rng(states)
     model = Model([np.eye(states)] * 3, 0.7 / 3 + 0.3 * random_rows(rng, (3, states, 3)))
     return model, Costs.of(1 - np.eye(3, states) - 0.6 * (np.arange(3)[:, None] == states))
+
+
+def envelope_vertices(vectors):
+    """The beliefs at the corners of the vectors' regions."""
+    states = vectors.shape[1]
+    vectors = vectors - vectors.min(axis=0)
+    vectors /= vectors.max()
+    under = np.c_[vectors[:, -1:] - vectors[:, :-1], np.ones(len(vectors)), -vectors[:, -1]]
+    bounds = np.c_[-np.eye(states), [0] * (states - 1) + [-2]]
+    inside = [1 / states] * (states - 1) + [-1]
+    planes = np.vstack([under, bounds, [1] * (states - 1) + [0, -1]])
+    free = HalfspaceIntersection(planes, np.array(inside), qhull_options="Q12").intersections
+    return np.maximum(np.c_[free[:, :-1], 1 - free[:, :-1].sum(axis=1)], 0)
+
+
+@pytest.mark.parametrize("gamma", [math.inf, 4.0, 1.0, -1.0])
+@pytest.mark.parametrize(("states", "stages"), [(3, 6), (4, 5)])
+def test_large_sets_lose_nothing_at_any_belief(states, stages, gamma):
+    """The loss is convex within a region, so it is largest at a vertex."""
+    planner = planned(*many_vectors(states), stages, gamma, stages)
+    vectors = planner.stage(stages)[0]
+    assert len(vectors) > PAGE
+    beliefs = envelope_vertices(vectors)
+    for part in np.array_split(beliefs, len(beliefs) // 200):
+        assert backup_error(planner, stages, part) < 1e-9
 
 
 @pytest.mark.parametrize(("states", "horizon"), [(2, 14), (3, 5)])
