@@ -11,6 +11,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from adaptctl.arrays import Floats, Ints
+from adaptctl.control.boxes import close_far_boxes, sort_into_boxes
 from adaptctl.control.problem import PRUNING, Scale, pruning_tolerance
 from adaptctl.control.sieve import (
     ACTIVE,
@@ -45,6 +46,7 @@ from adaptctl.lanes import (
 )
 
 GAVE_UP = -1  # in place of a size: the budget or the room has run out
+MANY_REGIONS, MANY_CANDIDATES = 64, 512  # from which sorting into boxes pays
 # The sets. Table s + POINTS holds a belief for each vector of set s, where it is likely best.
 VALUE, PROJECTION, TERM, SUMS, UNION, POINTS = 0, 1, 2, 3, 5, 6
 # Rows of `Sets.by_state`: what tolerances are relative to; a belief that is central in those
@@ -108,7 +110,13 @@ def _frame(
     sets.sieve.tally[WORK] += 200 + (lefts + rights + 100) * by_state.shape[1] // 4
     relative = not scale.additive and scale.gamma > 0
     reach = min(reach, 1.0) if relative else reach
-    return Task(width, rights, lefts, tolerance, 1.0 if relative else 0.0, reach), shared, hinge
+    boxed = (
+        shared > 1
+        and lefts >= MANY_REGIONS
+        and MANY_CANDIDATES <= rights <= sets.sieve.chosen.size // 2
+    )
+    task = Task(width, rights, lefts, tolerance, 1.0 if relative else 0.0, reach, boxed)
+    return task, shared, hinge
 
 
 @inner
@@ -175,7 +183,10 @@ def _sift_region(
             rivals[i, a] = math.inf  # a is no rival of its own
         sieve.axes[OWN, c], sieve.axes[MASS, c] = own, mass
         sieve.axes[UNIT, c] = by_state[UNITS, i] + task.relative * own
-    keep(sieve, task, candidates, start_sifting(sieve, task, candidates), witnesses, at)
+    best = start_sifting(sieve, task, candidates)
+    if task.boxed:
+        close_far_boxes(sieve, task, candidates, sieve.score[0, best])
+    keep(sieve, task, candidates, best, witnesses, at)
     if right == UNION:
         _keep_clear_winners(sets, task, witnesses, budget)
     sift(sieve, task, candidates, points, rivals, witnesses, at, budget)
@@ -228,6 +239,8 @@ def cross(
     rivals, candidates = tables[left], tables[right]
     sums, witnesses = tables[result], tables[result + POINTS]
     task, shared, hinge = _frame(sets, scale, rivals, lefts, candidates, rights)
+    if task.boxed:
+        sort_into_boxes(sieve, task, candidates, tables[right + POINTS], sets.by_state[UNITS])
     count = 0
     for a in range(max(lefts, 1)):
         if count + rights > sieve.chosen.size:

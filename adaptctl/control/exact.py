@@ -1,8 +1,11 @@
 """The exact backward DP: every stage's alpha vectors, within a budget of work."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, cast
 
+import numba
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints
@@ -129,6 +132,17 @@ def _plan_sets(problem: Problem, work: Backup, stages: Stages, budget: int, want
     return wanted
 
 
+_COMPILED: dict[Any, Callable[..., int]] = {}
+
+
+def _bound(plan: Callable[..., int], problem: Problem, *rest: Any) -> Callable[[int], int]:
+    """`bind`, without typing the scratch space again: that is a tenth of a small solve."""
+    key = plan, numba.typeof(problem)
+    if key not in _COMPILED:
+        _COMPILED[key] = cast("partial[int]", bind(plan, (problem, *rest), 0)).func
+    return partial(_COMPILED[key], problem, *rest)
+
+
 class ExactPlanner:
     """Builds W_1, W_2, ... for the model that is in `problem` at the time.
 
@@ -151,10 +165,10 @@ class ExactPlanner:
         stages.vectors[0], stages.controls[0], stages.first[1] = problem.final, -1, 1
         if states == 2:
             chains = envelope.new_envelope_work(problem, MAX_SET // states)
-            self._plan = bind(_plan_chains, (problem, chains, stages, self.budget), 0)
+            self._plan = _bound(_plan_chains, problem, chains, stages, self.budget)
         else:
             sets = new_backup(problem, MAX_SET // states)
-            self._plan = bind(_plan_sets, (problem, sets, stages, self.budget), 0)
+            self._plan = _bound(_plan_sets, problem, sets, stages, self.budget)
 
     def plan(self, stages: int) -> int:
         """Build W_1 to W_stages. Gives how many of them the budget and the memory limits allow."""

@@ -32,9 +32,9 @@ HUGE = 1e300
 UNIT, OWN, RECIPROCAL, TARGET, COVER, TILT, MASS = range(7)
 # Rows of `Sieve.states`: those in which vectors differ, and those where the belief has mass.
 ACTIVE, SUPPORT = 0, 1
-# Columns of `Sieve.tally`.
+# Columns of `Sieve.tally`. STORED is the size of the last game, CURSOR the next row to search.
 KEPT, ROWS, BLOCKS, WORK, STORED, CURSOR = range(6)
-CONE_ROWS = 4
+CONE_ROWS = 4  # the most rows that a cone's mixtures may have
 
 
 class Sieve(NamedTuple):
@@ -60,6 +60,7 @@ class Task(NamedTuple):
     tolerance: float
     relative: float  # 1 or 0
     reach: float  # no vector is further below another, in units of UNIT + relative * w
+    boxed: bool  # whether the candidates are sorted into boxes
 
 
 def new_sieve(states: int, capacity: int) -> Sieve:

@@ -2,13 +2,14 @@
 
 This is Lark's filter. A small game against the vectors kept so far gives each candidate either a
 witness, a belief where it beats them, or a cover, a mixture of them that is nowhere worse. At a
-witness the best of all candidates is kept. A cover is checked against all candidates, and only
-that check ever drops one, so an error in the simplex method can cost time but not accuracy.
+witness the best of all candidates is kept. A cover is checked against all candidates in play, and
+only such a check ever drops one, so an error in the simplex method can cost time but not accuracy.
 """
 
 import math
 
 from adaptctl.arrays import Floats
+from adaptctl.control.boxes import CLOSED, list_boxes
 from adaptctl.control.cones import fit_cone, strike_cone
 from adaptctl.control.sieve import (
     ACTIVE,
@@ -239,6 +240,10 @@ def sift(
             believe(sieve, task, points, w)
         elif w < 0:
             return
+        elif w >= task.candidates:  # only corners are left, so their boxes come into play
+            list_boxes(sieve, task, 0, CLOSED)
+            covered = -1
+            continue
         elif _play(sieve, task, candidates, points, rivals, w):
             best = lowest(sieve, task.width, candidates, 0, task.candidates)[1]
             sieve.tally[WORK] += 50 + task.candidates * task.width // WIDTH

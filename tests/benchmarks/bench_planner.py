@@ -28,17 +28,19 @@ from tests.benchmarks.harness import REFERENCE, Figure, cpu_seconds
 from tests.models import MACHINE, MACHINE_COSTS
 
 FILES = REFERENCE / "pomdp"
-OTHER_CASES = {
-    "1d": 100,
-    "cheng.D3-1": 100,
-    "cheng.D3-5": 100,
-    "cheng.D4-1": 100,
-    "cheng.D4-5": 100,
-    "ejs1": 100,
-    "loadunload": 100,
-    "mcc-example1": 100,
-    "parr95.95": 100,
-}
+OTHER_CASES = [
+    ("1d", 100),
+    ("cheng.D3-1", 100),
+    ("cheng.D3-5", 100),
+    ("cheng.D4-1", 100),
+    ("cheng.D4-5", 100),
+    ("ejs1", 100),
+    ("loadunload", 100),
+    ("mcc-example1", 100),
+    ("parr95.95", 100),
+    ("cheng.D3-5", 20),
+    ("hallway", 2),
+]
 CALLS = 2000
 
 
@@ -103,7 +105,7 @@ def against_the_peer():
     detail = "; ".join(f"{case}: {ratios[case]:.1f}" for case in worst)
     yield Figure(f"{name}, worst case", ratios[worst[0]], "", ("<=", 3), detail)
 
-    for name, horizon in OTHER_CASES.items() if side_by_side else ():
+    for name, horizon in OTHER_CASES if side_by_side else ():
         file = FILES / f"{name}.POMDP"
         ours = timed_solve(*read_pomdp(file), horizon, math.inf)[0]
         yield speed_up(name, horizon, ours, peer_seconds(file, horizon))

@@ -270,8 +270,10 @@ def envelope_vertices(vectors):
     return np.maximum(np.c_[free[:, :-1], 1 - free[:, :-1].sum(axis=1)], 0)
 
 
-@pytest.mark.parametrize("gamma", [math.inf, 4.0, 1.0, -1.0])
-@pytest.mark.parametrize(("states", "stages"), [(3, 6), (4, 5)])
+@pytest.mark.parametrize(
+    ("states", "stages", "gamma"),
+    [(3, 4, 4.0), (3, 4, 1.0), (4, 4, 1.0), (4, 5, math.inf), (4, 5, -8.0), (4, 7, -3.4)],
+)
 def test_large_sets_lose_nothing_at_any_belief(states, stages, gamma):
     """The loss is convex within a region, so it is largest at a vertex."""
     planner = planned(*many_vectors(states), stages, gamma, stages)
