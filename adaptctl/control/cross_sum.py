@@ -120,10 +120,10 @@ def _frame(
 
 
 @inner
-def _skipping(k: int, first: int, own: int, others: int) -> int:
+def _skipping(k: int, first: int, own: int, others: int) -> np.uint32:
     """The column of the k-th vector outside the `own` that start at `first`, or of the last one."""
     k = min(k, others - 1)
-    return np.uint32(k if k < first else k + own)
+    return np.uint32(k if k < first else k + own)  # unsigned, so indexing tests no sign
 
 
 @inner
