@@ -56,7 +56,7 @@ class Result:
         return plots_of(self.record)
 
     def plot(self, name: str | None = None) -> "Plot":
-        """One figure, by default the main one. Its `.figure` is a Matplotlib Figure."""
+        """One figure, by default the main one. It has `savefig`, and its Matplotlib `figure`."""
         return _pick(self.plots(), name, "plot")
 
     def save(self, folder: str | Path, report: bool = True) -> Path:

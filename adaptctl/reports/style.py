@@ -91,14 +91,19 @@ class Plot:
     figure: Figure
     caption: str
 
+    def savefig(self, target: Any, **options: Any) -> None:
+        """Matplotlib's `savefig`, with fonts and text handled as in reports."""
+        with paper_style():
+            self.figure.savefig(target, **options)
+
     def render(self, extension: str) -> bytes:
         """As "svg", "pdf" or "png"."""
         buffer = io.BytesIO()
         undated = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}.get(extension)
-        with paper_style(), warnings.catch_warnings():
+        with warnings.catch_warnings():
             if extension == "svg":  # its text stays text, for the viewer's own fonts to draw
                 warnings.filterwarnings("ignore", "Glyph .* missing from")
-            self.figure.savefig(buffer, format=extension, dpi=150, metadata=undated)
+            self.savefig(buffer, format=extension, dpi=150, metadata=undated)
         return buffer.getvalue()
 
     def _repr_svg_(self) -> str:
