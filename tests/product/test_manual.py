@@ -47,7 +47,8 @@ def test_examples_run(path, tmp_path, monkeypatch, cli):
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for path in MANUAL:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", path.read_text(encoding="utf-8")):
+        prose = re.sub(r"(?ms)^```.*?^```", "", path.read_text(encoding="utf-8"))
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
             assert (path.parent / target).exists(), (path.name, target)
     readme = MANUAL[0].read_text(encoding="utf-8")
     assert [path.name for path in MANUAL[1:] if f"docs/{path.name}" not in readme] == []
