@@ -58,6 +58,11 @@ INLINED = {**OPTIONS, "forceinline": True, "pipeline_class": _InlinedCompiler}
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
+    # Kernels made by a factory differ only in the constants that they close over. Those go into
+    # the name, which keeps apart both their files and their symbols in machine code.
+    for cell in function.__closure__ or ():
+        if isinstance(cell.cell_contents, int | float | str | tuple):
+            function.__qualname__ += f"_{cell.cell_contents}"
     dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
     dispatcher._cache = _DiskCache(function)
     return cast(Function, dispatcher)
@@ -117,10 +122,7 @@ class _DiskCache(NullCache):
     def _file(self, signature: Any, codegen: Any) -> Path:
         function = self._function
         part = function.__module__.split(".")[1]
-        # Kernels made by a factory differ only in the constants that they close over.
-        closure = [cell.cell_contents for cell in function.__closure__ or ()]
-        constants = [value for value in closure if isinstance(value, int | float | str | tuple)]
-        key = (function.__module__, function.__qualname__, constants, signature)
+        key = (function.__module__, function.__qualname__, signature)
         platform = (codegen.magic_tuple(), numba.__version__, sys.version, numba.config.BOUNDSCHECK)
         digest = hashlib.sha256(repr((key, platform)).encode()).hexdigest()[:24]
         return cache_folder() / f"{part}-{source_stamp(part)}" / f"{function.__name__}-{digest}"
