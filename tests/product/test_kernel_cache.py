@@ -4,8 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import namedtuple
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
@@ -49,6 +49,6 @@ def test_an_edit_to_a_callee_in_another_file_compiles_again(tmp_path):
 
 
 def test_two_estimator_states_cannot_share_a_name():
-    twin = NamedTuple(FrozenState.__name__, [("estimate", int), ("tally", int)])
+    twin = namedtuple(FrozenState.__name__, FrozenState._fields)
     with pytest.raises(TypeError, match="two estimator states"):
         steps(twin)(lambda *_: False)
