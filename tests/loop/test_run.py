@@ -179,7 +179,7 @@ def test_a_full_disk_is_a_clear_error_and_the_run_resumes(tmp_path, monkeypatch)
 def test_a_run_killed_at_random_moments_resumes_to_the_same_result(tmp_path):
     scenario = load(
         "machine-repair",
-        {"run.steps": 6_000_000, "run.trace_every": 500, "run.checkpoint_seconds": 0},
+        {"run.steps": 15_000_000, "run.trace_every": 500, "run.checkpoint_seconds": 0},
     )
     run(scenario, out=tmp_path / "whole", report=False)
     command = [
