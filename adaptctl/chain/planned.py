@@ -8,7 +8,7 @@ from adaptctl.control.windows import policy_of_length
 def frozen(controller: Controller) -> FiniteMemoryController:
     """With the policies of the first steps, which can decide the class that a run falls into."""
     policy, state = controller.policy_table(), controller.state
-    if state.successor.size:
+    if controller.is_automaton:
         return FiniteMemoryController(policy, state.successor[..., :-1])  # no missing outputs
     controls, _, cells = state.problem.emission.shape
     lengths = range(state.window if controls * cells > 1 else 0)

@@ -123,6 +123,11 @@ class Controller:
         return self._decide(draw)
 
     @property
+    def is_automaton(self) -> bool:
+        """Whether it follows a fixed table, and never plans."""
+        return self.state.successor.size > 0
+
+    @property
     def plans(self) -> int:
         return int(self.state.clock[steps.PLANS])
 
@@ -140,7 +145,7 @@ class Controller:
 
         Before the first decision the temperature is the one that cooling ends at.
         """
-        if self.state.successor.size:
+        if self.is_automaton:
             return self.state.policy
         if self.plans == 0:
             self.replan()

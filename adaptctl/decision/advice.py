@@ -25,14 +25,14 @@ def advise(policy: Policy, controls: Int32s, outputs: Floats, first_law: Floats 
     """
     controller = policy.new_controller(policy.guess)
     state = controller.state
-    if controls[0] < 0 and state.successor.size:
+    if controls[0] < 0 and controller.is_automaton:
         idle = rule_controls(policy.rules[str(policy.controller.rule)], policy.guess)[1]
         controls = np.append(idle, controls[1:])
     elif controls[0] < 0:
         controls, outputs = controls[1:], outputs[1:]
         if first_law is not None:
             state.information.initial[:] = state.information.sigma[:] = first_law
-    first = -state.window if state.window and not state.successor.size else 0
+    first = -state.window if state.window and not controller.is_automaton else 0
     observe = controller.observe
     for control, output in zip(controls[first:].tolist(), outputs[first:].tolist(), strict=True):
         observe(control, output)

@@ -115,7 +115,7 @@ class Policy(Design):
     def histories(self) -> Histories | None:
         """None unless the policy is greedy on a window, and they are few enough to list."""
         state = self.planned.state
-        if state.successor.size or self.planned.temperature > 0:
+        if self.planned.is_automaton or self.planned.temperature > 0:
             return None
         return histories_of(state, min(MAX_HISTORIES, GRAPH_WORK / decision_work(state)))
 
@@ -123,7 +123,7 @@ class Policy(Design):
     def graph(self) -> PolicyGraph | None:
         """None for a random policy, or one that is too large."""
         state = self.planned.state
-        if state.successor.size and (state.policy.max(axis=1) == 1).all():
+        if self.planned.is_automaton and (state.policy.max(axis=1) == 1).all():
             control = state.policy.argmax(axis=1)
             return PolicyGraph(control, state.successor[np.arange(control.size), control, :-1])
         return self.histories.graph.minimised() if self.histories else None
@@ -137,7 +137,7 @@ class Policy(Design):
         if self.graph is not None:
             edges = float(entries_by_control(seen)[self.graph.control].sum())
             return edges if edges <= MAX_EDGES / 4 else math.inf
-        if state.successor.size:
+        if self.planned.is_automaton:
             return step_work(seen, 1)
         listable = self.planned.temperature > 0 and state.windows and fits(seen, state.window)
         if listable and state.windows * decision_work(state) <= TABLE_WORK:

@@ -32,7 +32,7 @@ MAX_LOGGED_ENTRIES = 1000  # a larger estimate is kept only at the end
 # What to skip follows from these rough costs and not from a clock, so that runs repeat.
 STEP_SECONDS = {"simpy": 7e-6, "compiled": 1e-7}
 LOGGING_SHARE, LEAST_ALLOWANCE = 0.15, 0.002  # the least serves one row of a small chain
-NO_TIME = "all figures: they are worked out at fewer steps, to keep logging short"
+NO_TIME = "they are worked out at fewer steps, to keep logging short"
 
 
 class Logbook:
@@ -83,15 +83,15 @@ class Logbook:
         if self._support is None or not _same_zeros(support, self._support):
             self._support = support  # the verdict is kept for as long as this object serves
         costs = design.costs or Costs.zero(len(truth.controls), len(truth.states))
-        seconds, state = self._seconds_now(controller), controller.state
+        seconds = self._seconds_now(controller)
         if _has_memory(controller):
             plant = self._loop.parts.plant.state
             present = int(self._memory(controller) * len(seen.states) + plant.clock[STATE])
             found = rule_snapshot(seen, costs, frozen(controller), present, seconds)
         else:
             table, temperature = controller.policy_table, controller.temperature
-            if state.successor.size:  # a policy of window 1 that ignores its window
-                law, pairs = state.policy, len(seen.controls) * len(seen.outputs)
+            if controller.is_automaton:  # a policy of window 1 that ignores its window
+                law, pairs = controller.state.policy, len(seen.controls) * len(seen.outputs)
                 table, temperature = (lambda: np.repeat(law, pairs, axis=0)), float(law.min())
             window = controller.settings.window
             visits = self._visits(controller) if seconds > 0 else None
@@ -99,8 +99,10 @@ class Logbook:
                 seen, costs, window, temperature, table, visits, seconds, self._support
             )
         if seconds == 0 and self._seconds_now(controller, last=True) > 0:
-            reason = found.reason if found.primitive is not None else NO_TIME.partition(": ")[2]
-            return Snapshot(found.primitive, found.ergodic, reason, skipped=NO_TIME)
+            reason = found.reason if found.primitive is not None else NO_TIME
+            return Snapshot(
+                found.primitive, found.ergodic, reason, skipped=f"all figures: {NO_TIME}"
+            )
         return found
 
     def _memory(self, controller: Controller) -> int:

@@ -52,7 +52,7 @@ class SimpyDriver:
         self._plan_ready_at = 0
         self._chosen: int | None = None  # by a rule, in the step before
         controller = parts.controller
-        is_rule = isinstance(controller, Controller) and controller.state.successor.size
+        is_rule = isinstance(controller, Controller) and controller.is_automaton
         chooser = self._rule if is_rule else self._controller
         for process in (chooser, self._plant, self._estimator):
             env.process(process(step))

@@ -39,7 +39,7 @@ def check_exact(design: Design) -> None:
     if design.costs is None:
         raise InputError('study.mode: "exact" needs costs; give cost.step')
     controller, window = design.new_controller(design.model), design.controller.window
-    if controller.state.successor.size:
+    if controller.is_automaton:
         return
     seen = discretised(design.model, controller.state.thresholds)
     if window == "full" or not fits(seen, window):
