@@ -49,7 +49,8 @@ class RunResult(Result):
         return table.to_pandas() if isinstance(table, Spool) else super()._frame(table)
 
     def finish_folder(self, folder: Path, report: bool) -> Path:
-        self._record.files |= self.scenario.files()
+        if not (folder / "scenario.toml").exists():  # a run with a folder wrote it at the start
+            self._record.files |= self.scenario.files()
         for spool in self._spools.values():
             spool.write(folder)
         return super().finish_folder(folder, report)
