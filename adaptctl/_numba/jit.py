@@ -60,7 +60,7 @@ def kernel(function: Function) -> Function:
     for cell in function.__closure__ or ():
         if isinstance(cell.cell_contents, int | float | str | tuple):
             function.__qualname__ += f"_{cell.cell_contents}"
-    dispatcher = numba.njit(no_cfunc_wrapper=True, **OPTIONS)(function)
+    dispatcher = numba.njit(no_cfunc_wrapper=True, nogil=True, **OPTIONS)(function)
     dispatcher._cache = DiskCache(function)
     _KERNELS[function.__module__, function.__qualname__] = dispatcher
     return cast(Function, dispatcher)

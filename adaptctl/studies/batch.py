@@ -5,12 +5,10 @@ import time
 import traceback
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from adaptctl._numba.cache import source_stamp
 from adaptctl.arrays import Floats, Ints
@@ -19,6 +17,7 @@ from adaptctl.studies.exact import Analysis
 from adaptctl.studies.measures import Experiment
 from adaptctl.studies.own_code import make_importable
 from adaptctl.studies.plan import Recipe, Work
+from adaptctl.threads import one_thread
 
 REHEARSAL_STEPS, REHEARSAL_WINDOW = 4, 4
 
@@ -46,17 +45,11 @@ def _opened(stamp: str, payload: bytes) -> tuple[Any, ...]:
     return work, *arguments
 
 
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
-
-
 def run_batch(stamp: str, payload: bytes) -> list[Outcome]:
     """An outcome for each piece that was begun."""
     work, pieces, seconds = _opened(stamp, payload)
     deadline, outcomes = time.monotonic() + seconds, []
-    # One thread each: workers fill the cores, and sums do not depend on the machine's size.
-    with _thread_pools().limit(limits=1):
+    with one_thread():  # workers fill the cores
         for recipe, replicates in pieces:
             outcomes.append(_run_piece(work, recipe, replicates, deadline))
             if time.monotonic() > deadline:

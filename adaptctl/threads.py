@@ -1,0 +1,69 @@
+"""Independent pieces of work on every core. Kernels and NumPy release the GIL, so threads do."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+from adaptctl.progress import Progress, silent
+
+Item, Answer = TypeVar("Item"), TypeVar("Answer")
+
+_confined = ContextVar("confined", default=False)
+
+
+def thread_count() -> int:
+    """The cores that this process may run on; or one, where other work already fills them."""
+    if _confined.get():
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For `ordered_map` and for BLAS, whose sums then do not depend on the machine's size."""
+    if _confined.get():
+        yield
+        return
+    before = _confined.set(True)
+    try:
+        with _libraries().limit(limits=1):
+            yield
+    finally:
+        _confined.reset(before)
+
+
+def ordered_map(
+    work: Callable[[Item], Answer],
+    items: Iterable[Item],
+    progress: Progress = silent,
+    stage: str = "",
+) -> list[Answer]:
+    """`list(map(work, items))`, with the same answers and first error on any number of cores.
+
+    So `work` must change nothing that another piece reads. Only the caller's thread reports.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    items, answers = list(items), list[Answer]()
+    threads = min(thread_count(), len(items))
+    with one_thread():
+        context, pool = copy_context(), ThreadPoolExecutor(max(threads, 1))
+        mapped: Callable[..., Iterator[Answer]] = pool.map if threads > 1 else map  # type: ignore[assignment]
+        try:
+            progress(stage, 0, len(items))
+            for answer in mapped(lambda item: context.copy().run(work, item), items):
+                answers.append(answer)
+                progress(stage, len(answers), len(items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return answers

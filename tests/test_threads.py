@@ -1,0 +1,43 @@
+import threading
+
+import pytest
+
+from adaptctl import threads
+from adaptctl.threads import one_thread, ordered_map, thread_count
+
+
+@pytest.fixture
+def three_cores(monkeypatch):
+    monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: {0, 1, 2}, raising=False)
+
+
+def test_pieces_run_together_and_come_back_in_order(three_cores):
+    meeting = threading.Barrier(3, timeout=10)
+
+    def work(k):
+        meeting.wait()
+        return k, thread_count()
+
+    assert ordered_map(work, range(6)) == [(k, 1) for k in range(6)]
+    assert (thread_count(), ordered_map(work, [])) == (3, [])
+
+
+def test_a_confined_caller_does_the_work_itself(three_cores):
+    with one_thread():
+        assert set(ordered_map(lambda _: threading.get_ident(), range(5))) == {
+            threading.get_ident()
+        }
+
+
+def test_the_first_error_in_order_is_raised_and_no_thread_stays(three_cores):
+    before, later_failed = threading.active_count(), threading.Event()
+
+    def work(k):
+        if k == 0:
+            later_failed.wait(10)
+        later_failed.set()
+        raise ValueError(k)
+
+    with pytest.raises(ValueError, match=r"^0$"):
+        ordered_map(work, range(50))
+    assert threading.active_count() == before
