@@ -55,7 +55,11 @@ class EstimatorSettings(Settings):
         False, description="It sees the costs but is not given their table, and so learns them."
     )
     strength: Finite | None = Field(
-        None, ge=1e-3, le=1e12, description="How many observations each row of the guess is worth."
+        None,
+        ge=1e-3,
+        le=1e12,
+        description="How many observations each row of the guess is worth. By default 1 if costs "
+        "are seen, and 20 if not.",
     )
     known: tuple[str, ...] = Field(
         (),
@@ -73,35 +77,57 @@ class EstimatorSettings(Settings):
         None, gt=0, le=1e6, description="The gain after n is scale * (n + offset)^-decay."
     )
     gain_decay: Finite | None = Field(
-        None, ge=0, le=1, description="The gain's exponent: 1 for 1/n, 0 for a constant gain."
+        None,
+        ge=0,
+        le=1,
+        description="The gain's exponent; 0 is a constant gain, and needs gain_scale. By default "
+        "0.6, or 1 for rml, for ls and as printed.",
     )
     gain_offset: Finite | None = Field(
         None, ge=1, le=1e15, description="The count that the gain's clock starts from."
     )
     buffer: Integer | None = Field(
-        None, ge=0, description="The most steps kept for refits; for rml, 0 turns refits off."
+        None,
+        ge=0,
+        description="The most steps kept for refits, by default 32,768. For rml, 0 turns them off.",
     )
-    averaging: bool | None = Field(None, description="Report a weighted average of the iterates.")
+    averaging: bool | None = Field(
+        None, description="Report a weighted average of the iterates. Off as printed and for ls."
+    )
     report_every: Annotated[Integer, Field(ge=1)] | Literal["growing"] | None = Field(
-        None, description="Steps between new estimates; 'growing' is 1% of the steps so far."
+        None,
+        description="Steps between new estimates. By default 'growing', which is 1% of the steps "
+        "so far; 1 as printed.",
     )
     floor: Finite | None = Field(
-        None, ge=1e-12, le=0.01, description="The least value of a learned probability."
+        None,
+        ge=1e-12,
+        le=0.01,
+        description="The least learned probability. By default 0.001, or 0.0001 for online-em.",
     )
     lag: Integer | None = Field(
-        None, ge=0, le=1000, description="Later outputs that a fixed-lag smoother waits for."
+        None,
+        ge=0,
+        le=1000,
+        description="Later outputs that the smoother waits for: 4, or 8 for online-em.",
     )
     smoothing: Literal["forward", "fixed-lag"] | None = Field(
         None, description="How online-em smooths; forward unless the model is large."
     )
     frequency_gain: Annotated[Finite, Field(gt=0, lt=1)] | Literal["decreasing"] | None = Field(
-        None, description="Frankpitt and Baras's q: a constant, or 'decreasing' as 1/(count + 10)."
+        None,
+        description="Frankpitt and Baras's q. By default 'decreasing', as 1/(count + 10); 0.01 as "
+        "printed.",
     )
     target: Literal["fixed", "moving"] | None = Field(
-        None, description="Whether rspe holds the filtered state fixed when it takes the gradient."
+        None,
+        description="Whether rspe holds the filtered state fixed when it takes the gradient. It "
+        "moves only as printed.",
     )
     level_weights: Literal["filter", "smoothed", "likelihood"] | None = Field(
-        None, description="How Ford and Moore's methods share an output among the states."
+        None,
+        description="How Ford and Moore's methods share an output among the states. By default "
+        "filter; likelihood as printed; always smoothed for categorical outputs.",
     )
 
     def learns(self, part: str) -> bool:

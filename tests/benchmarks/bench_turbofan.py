@@ -1,6 +1,6 @@
 """A replacement policy for NASA's turbofans, from the published file and all its sensors.
 
-This is the recipe of the manual's page on several sensors. A planned replacement costs 100, and a
+This is the recipe of the manual's turbofan section. A planned replacement costs 100, and a
 failure 500. Engines are held out in five folds, by their number modulo 5. An agent on the other
 folds' fit watches each one, which fails in its last cycle unless it was replaced before. Running
 to failure costs 2.42 a cycle, the best age rule 0.80, and perfect foresight 0.487. The number of

@@ -15,41 +15,44 @@ from tests.product.references import DOCS, PAGES, page
 MANUAL = [DOCS.parent / "README.md", *sorted(DOCS.glob("*.md"))]
 
 
-def examples(path):
-    """Python blocks, and lines of shell blocks that call adaptctl, in order."""
-    for language, code in re.findall(
-        r"^```(python|sh)\n(.*?)^```", path.read_text(encoding="utf-8"), re.S | re.M
-    ):
-        if language == "python":
-            yield code
-        else:
-            lines = code.replace("\\\n", " ").splitlines()
-            yield from (
-                shlex.split(line, comments=True)[1:]
-                for line in lines
-                if line.startswith("adaptctl ")
-            )
+def blocks(path):
+    """In order. Those marked `console` or `py` need data or a cluster, and are not run."""
+    return re.findall(r"^```(python|sh|toml)\n(.*?)^```", path.read_text("utf-8"), re.S | re.M)
 
 
-@pytest.mark.parametrize(
-    "path", [path for path in MANUAL if any(examples(path))], ids=lambda path: path.stem
-)
+def prose(path):
+    return re.sub(r"(?ms)^```.*?^```", "", path.read_text("utf-8"))
+
+
+def anchors(path):
+    """As GitHub derives them from the headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(path))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("path", list(filter(blocks, MANUAL)), ids=lambda path: path.stem)
 def test_examples_run(path, tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
-    for example in examples(path):
-        if isinstance(example, str):
-            exec(compile(example, path.name, "exec"), names)
+    for language, code in blocks(path):
+        if language == "python":
+            exec(compile(code, path.name, "exec"), names)
+        elif language == "toml":
+            tomllib.loads(code)
+            if named := re.match(r"# (\S+\.toml)\n", code):
+                (tmp_path / named[1]).write_text(code, encoding="utf-8")
         else:
-            done = cli(*example)
-            assert done.status == 0, (example, done.err)
+            for line in re.findall(r"(?m)^adaptctl (.*)", code.replace("\\\n", " ")):
+                done = cli(*shlex.split(line, comments=True))
+                assert done.status == 0, (line, done.err)
 
 
 def test_links_lead_somewhere_and_the_readme_lists_every_page():
     for path in MANUAL:
-        prose = re.sub(r"(?ms)^```.*?^```", "", path.read_text(encoding="utf-8"))
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", prose):
-            assert (path.parent / target).exists(), (path.name, target)
+        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(path)):
+            target = path.parent / file if file else path
+            assert target.exists(), (path.name, file)
+            assert not anchor or anchor in anchors(target), (path.name, file, anchor)
     readme = MANUAL[0].read_text(encoding="utf-8")
     assert [path.name for path in MANUAL[1:] if f"docs/{path.name}" not in readme] == []
 
