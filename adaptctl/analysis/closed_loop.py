@@ -29,6 +29,7 @@ from adaptctl.model.model import Model
 from adaptctl.model.stakes import cost_scale
 from adaptctl.policies.contract import Policy
 from adaptctl.policies.finite_state import FiniteStateController
+from adaptctl.state import arrays_of
 
 if TYPE_CHECKING:
     from adaptctl.loop.simulation import Simulation
@@ -127,13 +128,19 @@ class ClosedLoop:
         return own[0] if own else self.policy.describe(self.policy.setup)
 
     @cached_property
-    def _runner(self) -> tuple[Policy, dict[str, np.ndarray]]:
-        return type(self.policy)(self.policy.setup), self.planned.snapshot()
+    def _runner(self) -> tuple[Policy, list[tuple[np.ndarray, np.ndarray]]]:
+        """With the arrays of its state, each beside a copy. A frozen policy changes only those."""
+        policy = type(self.policy)(self.policy.setup)
+        policy.restore(self.planned.snapshot())
+        return policy, [
+            (array, array.copy()) for _, array in arrays_of(policy.state) if array.flags.writeable
+        ]
 
     def fresh_policy(self) -> Policy:
         """A planned copy that has seen nothing. The next call rewinds the same copy."""
         policy, unused = self._runner
-        policy.restore(unused)
+        for array, before in unused:
+            array[...] = before
         return policy
 
     @cached_property

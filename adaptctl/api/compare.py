@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from adaptctl.api.cross_validation import replay_of
 from adaptctl.api.recent_log import read_recent
 from adaptctl.errors import InputError
 from adaptctl.formats.roles import Wanted
@@ -33,10 +34,11 @@ def compare(
 
     Each is planned on the scenario's model and then frozen. Dotted `settings` override the
     scenario, as in {"compare.baseline": "monthly"}. The model is first checked against any
-    `log`, which is given as for `fit`.
+    `log`, which is given as for `fit`. Where its units, or else those of the fit's own log, ran to
+    their end, the policies are replayed on them, and that is the `headline`.
     """
     source, scenario = scenario, load(scenario, settings)
-    check, model = None, scenario.model
+    check, named, model = None, None, scenario.model
     if log is not None:
         from adaptctl.analysis.model_check.check import check_on_another_log
 
@@ -51,4 +53,5 @@ def compare(
     ):
         raise InputError("log: is missing, though its columns are described. Give --log")
     with naming(source):
-        return compared(scenario, progress, check)
+        replay, not_replayed = replay_of(scenario, named, progress)
+        return compared(scenario, progress, check, replay, not_replayed)

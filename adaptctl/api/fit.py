@@ -96,7 +96,9 @@ def fit(
     an online estimator to replay the log through instead. `settings` are dotted keys, such as
     {"estimator.memory": 5000}, for that estimator and for the guess.
     """
+    asked = {key: value for key, value in locals().items() if key not in ("log", "progress")}
     counts = _state_counts(states)
+    asked["states"] = max(counts, default=None)
     scenario, estimator = _read_guess(guess, dict(settings or {}), method)
     given = scenario.guess if scenario else guess if isinstance(guess, Model) else None
     if len(counts) > 1 and not all(own is None for own in (given, state, certain, method)):
@@ -180,6 +182,7 @@ def fit(
         initial_is=BEHIND if method is None else scenario.initial_is if scenario else BEFORE,
         standard_errors=standard_errors,
         structure=structure,
+        arguments=asked | {"guess": scenario or given},
         family_stated=emission is not None or given is not None or shows_state,
     )
     arbitrary = given.arbitrary_states if given else not named.states

@@ -12,7 +12,8 @@ from adaptctl.cli import common
 def command(
     scenario: common.ScenarioArgument,
     log: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="A log to check the model against.")
+        Path | None,
+        typer.Option(metavar="FILE", help="A log to check the model against, and to replay."),
     ] = None,
     output: Annotated[str | None, typer.Option(metavar="COLUMN", help="Its outputs.")] = None,
     control: Annotated[str | None, typer.Option(metavar="COLUMN", help="Its controls.")] = None,

@@ -16,7 +16,7 @@ from adaptctl.estimation.online.screen import is_code
 from adaptctl.formats.columns import MISSING, LogColumn, folded, label_of
 from adaptctl.formats.numerals import marks_of, number_in
 from adaptctl.formats.own_clock import check_order
-from adaptctl.formats.roles import Wanted, is_table, read_roles
+from adaptctl.formats.roles import Roles, Wanted, is_table, read_roles
 from adaptctl.formats.timeline import (
     Timeline,
     by_time,
@@ -69,6 +69,7 @@ class NamedLog:
     step: float | None = None  # in the time column's unit
     dated: bool = False  # and then that unit is a day
     certain: bool = False  # rows whose state is seen show it in place of an output
+    source: Roles | None = None  # the columns as they were given, where sequences can end
 
     @property
     def family(self) -> str:
@@ -135,6 +136,7 @@ def read_log(
     roles = {"control": control, "sequence": sequence, "state": state, "certain": certain}
     shown, columns, unused = read_roles(source, output, **roles, time=timeline.time)
     terminal = timeline.terminal_names(model)
+    given = Roles(list(shown), dict(columns)) if terminal else None
     ends = _ends(shown, columns, timeline, model) if terminal else None
 
     state_names = model.states if model else _numbered(columns.get("state"), state_count)
@@ -224,6 +226,7 @@ def read_log(
         spacing.step,
         spacing.dated,
         certain is not None,
+        given,
     )
 
 

@@ -20,7 +20,7 @@ from adaptctl.errors import DamagedFile, InputError
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 MAX_INDENTED = 2_000_000  # bytes of JSON
-LONG_TABLES = ("trace", "messages")  # they grow with a run, so they are read only on request
+LONG_TABLES = ("trace", "messages", "log")  # they can be long, so they are read only on request
 LIBRARIES = ("numpy", "scipy", "numba", "networkx", "simpy")
 _RESUMING = {
     "run": "Resume it with `adaptctl run {folder} --resume`",

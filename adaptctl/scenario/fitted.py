@@ -10,6 +10,22 @@ from adaptctl.scenario.schema import FORMAT_VERSION
 from adaptctl.scenario.writing import to_toml
 
 
+def repeatable(arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """A fit's arguments as plain data; None if its guess is a function, which no file can hold."""
+    guess, settings, step = arguments["guess"], arguments["settings"] or {}, arguments["step"]
+    if guess is not None:
+        scenario = guess if isinstance(guess, Scenario) else Scenario(guess)
+        if not getattr(scenario.guess, "is_affine", True):
+            return None
+        guess = {"toml": scenario.to_toml(), "is_model": guess is not scenario}
+    of_estimator = {f"estimator.{key}" for key in ("known", "screen")}  # the rest is in the guess
+    return arguments | {
+        "guess": guess,
+        "settings": {key: settings[key] for key in of_estimator & settings.keys()},
+        "step": step if step is None else str(step),
+    }
+
+
 def _commented(words: str, tables: dict[str, Any]) -> str:
     """Two marks before the words, so that taking one off every line leaves valid TOML."""
     lines = [f"## {line}" for line in words.split("\n")]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from adaptctl.errors import InputError, within
 from adaptctl.estimation.methods import resolve
@@ -30,6 +30,9 @@ from adaptctl.scenario.shorthand import expanded_costs
 from adaptctl.scenario.source import Source
 from adaptctl.scenario.writing import scenario_files
 from adaptctl.settings import Settings
+
+if TYPE_CHECKING:
+    from adaptctl.formats.kept_log import KeptLog
 
 FADING = 2000  # steps in which a learner's default temperature halves
 _METHOD_KEYS = (("fixed", "control"), ("rule", "rule"))
@@ -88,6 +91,14 @@ class Scenario(Design):
     def posterior(self) -> Posterior | None:
         """How sure the fit that gave this model was; None without `model.uncertainty`."""
         return stored_posterior(self.model, self.uncertainty) if self.uncertainty else None
+
+    @property
+    def kept_log(self) -> "KeptLog | None":
+        """The log that this model was fitted to, if its units ended and it is still at hand."""
+        from adaptctl.formats.kept_log import KeptLog
+
+        folder = self._source.folder
+        return self._source.log or (KeptLog.read(folder) if folder else None)
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """A copy with dotted keys overridden, such as {"controller.gamma": 5}."""

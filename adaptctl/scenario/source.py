@@ -2,10 +2,14 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from adaptctl.errors import InputError
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
+
+if TYPE_CHECKING:
+    from adaptctl.formats.kept_log import KeptLog
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Source:
     costs: Costs | None = None
     file: str | None = None  # the .POMDP file that `model` and `costs` were read from
     content: bytes = b""  # and its text at that time
+    log: "KeptLog | None" = None  # of a fit that has no folder
 
     def with_file(self, file: str | None, shown: Path | None = None) -> "Source":
         if file is None or file == self.file:

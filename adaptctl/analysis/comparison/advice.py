@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptctl.analysis.closed_loop import ClosedLoop
+from adaptctl.analysis.closed_loop import ClosedLoop, greedy_form
+from adaptctl.analysis.comparison.best_graph import BestGraph, is_untuned
 from adaptctl.arrays import Bools, Floats, Int32s
 from adaptctl.errors import InputError, located
+from adaptctl.loop.design import Design
 from adaptctl.model.families import FAMILIES
 from adaptctl.model.families.contract import LEVEL
 from adaptctl.model.likelihood import sensor_alone
@@ -19,6 +21,11 @@ STRANGE = 8.0  # standard deviations from every state
 class Advice(NamedTuple):
     control: int
     q: Floats  # (P,) for a policy that plans; or else empty
+
+
+def adviser(design: Design) -> tuple[ClosedLoop, int | None]:
+    """The greedy policy for a log with any controls, and the nodes of any graph that it follows."""
+    return BestGraph(design).advising() if is_untuned(design) else (greedy_form(design), None)
 
 
 def advise(loop: ClosedLoop, controls: Int32s, outputs: Floats, first_law: Floats | None) -> Advice:

@@ -2,7 +2,7 @@
 
 from adaptctl.analysis.closed_loop import ClosedLoop, frozen_loop, greedy_form, rule_policy
 from adaptctl.analysis.comparison.best_graph import BestGraph, is_untuned
-from adaptctl.analysis.comparison.parts import CONTROLLER, GREEDY
+from adaptctl.analysis.comparison.parts import BEST_AGE, CONTROLLER, GREEDY, TO_THE_END
 from adaptctl.errors import InputError
 from adaptctl.loop.design import Design
 from adaptctl.model import checks
@@ -10,7 +10,8 @@ from adaptctl.model import checks
 
 def rule_label(name: str) -> str:
     """A rule's name, unless that would be taken for another row's."""
-    return f"rules.{name}" if name.split(".")[0] in (CONTROLLER, GREEDY, "rules") else name
+    taken = CONTROLLER, GREEDY, BEST_AGE, TO_THE_END, "rules"
+    return f"rules.{name}" if name.split(".")[0] in taken else name
 
 
 def contenders(design: Design, best: BestGraph) -> dict[str, ClosedLoop]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from adaptctl.markov.reach import Reach
 
 CONTROLLER, GREEDY = "controller", "greedy"  # the two policies that every comparison has
+BEST_AGE, TO_THE_END = "best age", "to the end"  # the two more that every replay has
 WITHIN = 0.01  # of the stake: what the graph that is handed over may cost above the best
 
 
@@ -52,6 +53,53 @@ class ComparedPolicy(Saving, PolicyCosts):
         super().__post_init__()
         if math.isnan(self.value):  # release 0.1.0 ranked by the average cost
             self.value, self.value_interval = self.reachable_cost, self.interval
+
+
+@dataclass(kw_only=True)
+class ReplayedPolicy:
+    name: str
+    description: str
+    value: float
+    interval: tuple[float, float]
+    greedy_saving: float  # against this policy
+    greedy_saving_interval: tuple[float, float]
+    stopped: int  # units; the others ended, or the log left them first
+    ended: int
+    censored: int
+
+
+@dataclass(kw_only=True)
+class Replay:
+    """What policies would have cost on the units of a log, under a risk-neutral `criterion`."""
+
+    criterion: str
+    of_the_fit: bool  # or else the log is one that was given
+    units: int
+    ended: int
+    cut_short: int  # by a control of the log
+    folds: int
+    refits: int | None  # None where it is not known which units the model was fitted to
+    best_age: float  # on all the units
+    baseline: str
+    policies: list[ReplayedPolicy]
+    left_out: list[str]  # the policies that the log cannot score
+    costs_are_inferred: bool  # from the model's belief in a hidden state
+
+    def policy(self, name: str) -> ReplayedPolicy:
+        return {row.name: row for row in self.policies}[name]
+
+
+@dataclass(kw_only=True)
+class Headline:
+    """The greedy policy against the baseline: by a replay if there is one, or else on the model."""
+
+    basis: str  # "replay" or "model"
+    cost: float
+    against: str
+    against_cost: float
+    saving: float
+    saving_interval: tuple[float, float]
+    established: bool  # the interval is above zero, and rests on no model that failed its check
 
 
 @dataclass(kw_only=True)

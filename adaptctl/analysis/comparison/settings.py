@@ -26,6 +26,12 @@ class CompareSettings(Settings):
         le=10**10,
         description="Steps for a policy that has to be simulated. By default up to 2 million.",
     )
+    folds: Integer = Field(
+        5,
+        ge=0,
+        le=100,
+        description="Of units, for replaying a log by cross-validation; 0 leaves that part out.",
+    )
     search: bool = Field(True, description="Find what the horizon and the window lose.")
     episodes: Integer = Field(
         4000, ge=0, le=1_000_000, description="Episodes to simulate; 0 leaves that part out."
@@ -47,6 +53,15 @@ class CompareSettings(Settings):
     def _keep_names(cls, start: Any) -> Any:
         """A Series would pass for a list."""
         return {str(k): v for k, v in start.items()} if hasattr(start, "items") else start
+
+    @field_validator("folds")
+    @classmethod
+    def _not_one(cls, folds: int) -> int:
+        if folds == 1:
+            raise ValueError(
+                "should be 2 or more, since each fold is scored by a fit to the others"
+            )
+        return folds
 
     @field_validator("gammas")
     @classmethod

@@ -1,8 +1,10 @@
 """A comparison put together from a scenario, with the tables and files that it saves."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,8 @@ from adaptctl.analysis.comparison.parts import (
     ComparedPolicy,
     ExportedNode,
     ExportedPolicy,
+    Headline,
+    Replay,
 )
 from adaptctl.analysis.comparison.risk_table import risk_table
 from adaptctl.analysis.comparison.savings import Savings
@@ -40,7 +44,7 @@ SHOWN_NODES = 12  # a policy graph up to this size is also in the summary
 @dataclass(kw_only=True, eq=False, repr=False)
 class Comparison(StoredComparison):
     """Its tables are `policies` (the main one), `policy_graph`, `sizes`, and where they apply
-    `policy`, `best_graph`, `search`, `plants` and `episodes`.
+    `policy`, `best_graph`, `search`, `plants`, `episodes` and `replay`.
     """
 
     scenario: Scenario = field(metadata=UNLISTED)
@@ -67,14 +71,26 @@ class Comparison(StoredComparison):
 
     def _files(self) -> dict[str, str | bytes]:
         files, policy = self.scenario.files(), self._exported
-        for name in self.tables.keys() & {"policies", "policy", "policy_graph", "best_graph"}:
+        for name in self.tables.keys() & {
+            "policies",
+            "replay",
+            "policy",
+            "policy_graph",
+            "best_graph",
+        }:
             files[f"{name.replace('_', '-')}.csv"] = to_csv(self.tables[name])
         assert policy.graph is not None
         files["policy.dot"] = export.graph_dot(policy.graph, policy.seen)
         return files
 
 
-def compared(given: Scenario, progress: Progress, check: ModelCheck | None = None) -> Comparison:
+def compared(
+    given: Scenario,
+    progress: Progress,
+    check: ModelCheck | None,
+    replay: Replay | None,
+    not_replayed: str | None,
+) -> Comparison:
     scenario = ready_to_decide(given)
     model, costs, options = scenario.model, scenario.costs, scenario.compare
     assert costs is not None
@@ -116,8 +132,18 @@ def compared(given: Scenario, progress: Progress, check: ModelCheck | None = Non
     simulated = policies[CONTROLLER].design.departures()
     all_exact = all(one.runs is None is one.measure(objective).runs for one in figures.values())
     bound = best.bound(objective)
+    rows = {name: savings.row(name, baseline) for name in policies}
+    faults = [*(check.faults if check else ()), *given.failed_checks]
+    headline = None
+    if replay is not None:
+        headline, tables["replay"] = _replayed_headline(replay, faults), _replay_table(replay)
+    elif scenario.rules:
+        headline = _modelled_headline(rows[GREEDY], rows[baseline], faults)
     return Comparison(
         title=scenario.title,
+        headline=headline,
+        replay=replay,
+        not_replayed=not_replayed,
         controller=PolicySettings.of(scenario.controller),
         start=dict(zip(model.states, model.initial, strict=True)),
         discount=costs.discount,
@@ -128,7 +154,7 @@ def compared(given: Scenario, progress: Progress, check: ModelCheck | None = Non
         criterion_gamma=objective.gamma,
         level=options.level,
         baseline=baseline,
-        policies=[savings.row(name, baseline) for name in policies],
+        policies=list(rows.values()),
         savings=[savings.of_greedy(rule_label(name)) for name in scenario.rules],
         uncertainty=savings.draws,
         simulated_steps=None if all_exact else steps,
@@ -153,13 +179,46 @@ def compared(given: Scenario, progress: Progress, check: ModelCheck | None = Non
         losses=losses,
         export=_handed_over(exported, found, value.value if value else None),
         episodes=episodes,
-        failed_checks=[*(check.faults if check else ()), *given.failed_checks],
+        failed_checks=faults,
         model_check=check,
         scenario=given,
         _exported=exported,
         _best=graph,
         _found={name: table for name, table in tables.items() if table},
     )
+
+
+def _replayed_headline(replay: Replay, faults: list[str]) -> Headline:
+    rival, doubtful = replay.policy(replay.baseline), bool(faults) and replay.costs_are_inferred
+    return Headline(
+        basis="replay",
+        cost=replay.policy(GREEDY).value,
+        against=rival.name,
+        against_cost=rival.value,
+        saving=rival.greedy_saving,
+        saving_interval=rival.greedy_saving_interval,
+        established=rival.greedy_saving_interval[0] > 0 and not doubtful,
+    )
+
+
+def _modelled_headline(
+    greedy: ComparedPolicy, rival: ComparedPolicy, faults: list[str]
+) -> Headline:
+    return Headline(
+        basis="model",
+        cost=greedy.value,
+        against=rival.name,
+        against_cost=rival.value,
+        saving=greedy.saving,
+        saving_interval=greedy.saving_interval,
+        established=bool(greedy.saving_interval[0] > 0 and not faults),
+    )
+
+
+def _replay_table(replay: Replay) -> Table:
+    rows = [vars(policy) for policy in replay.policies]
+    intervals = {"value": "interval", "greedy_saving": "greedy_saving_interval"}
+    return _table(rows, ("name",), intervals, ("stopped", "ended", "censored"))
 
 
 def _sizes_table(best: BestGraph) -> Table:
@@ -192,11 +251,21 @@ def _handed_over(policy: ClosedLoop, found: Figures, value: float | None) -> Exp
 
 def _policies_table(policies: list[ComparedPolicy]) -> Table:
     rows = [vars(policy) for policy in policies]
-    table = {key: np.array([row[key] for row in rows], object) for key in ("name", "method")}
     intervals = {"average_cost": "interval", "saving": "saving_interval", "value": "value_interval"}
+    others = "reachable_cost", "risk_sensitive_rate", "chance_of_saving"
+    return _table(rows, ("name", "method"), intervals, others)
+
+
+def _table(
+    rows: list[dict[str, Any]],
+    texts: Sequence[str],
+    intervals: dict[str, str],
+    others: Sequence[str],
+) -> Table:
+    table = {key: np.array([row[key] for row in rows], object) for key in texts}
     for key, ends in intervals.items():
         table[key] = np.array([row[key] for row in rows])
         table[f"{key}_low"], table[f"{key}_high"] = np.array([row[ends] for row in rows]).T.copy()
-    for key in ("reachable_cost", "risk_sensitive_rate", "chance_of_saving"):
+    for key in others:
         table[key] = np.array([row[key] for row in rows], float)
     return table

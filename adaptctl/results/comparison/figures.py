@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from adaptctl.analysis.comparison.parts import BestPolicy, Episodes
+from adaptctl.analysis.comparison.parts import BestPolicy, Episodes, Replay
 from adaptctl.analysis.objective import Objective
 from adaptctl.arrays import Table
 from adaptctl.results.comparison.episode_words import flipping_states
+from adaptctl.results.comparison.replay_words import replay_unit
 from adaptctl.results.comparison.result import StoredComparison
 from adaptctl.results.comparison.words import unit_words
 from adaptctl.results.findings import number
@@ -27,7 +28,8 @@ MAX_CURVES = 8
 
 def figures(result: StoredComparison) -> dict[str, Plot]:
     tables, best, episodes = result.tables, result.best, result.episodes
-    plots = {"policies": _policies(result)}
+    plots = {"replay": _replay(result, result.replay)} if result.replay else {}
+    plots["policies"] = _policies(result)
     if result.export and result.export.graph and "policy_graph" in tables:
         plots["graph"] = _graph(result.export.outputs, tables["policy_graph"])
     if (
@@ -43,6 +45,20 @@ def figures(result: StoredComparison) -> dict[str, Plot]:
         if states := flipping_states(episodes.flips):
             plots["flips"] = _flips(episodes, states)
     return plots
+
+
+def _replay(result: StoredComparison, replay: Replay) -> Plot:
+    rows = replay.policies
+    figure, axes = new_figure(height=1.2 + 0.3 * len(rows))
+    axes.hlines(range(len(rows)), *np.array([row.interval for row in rows]).T, linewidth=2)
+    axes.plot([row.value for row in rows], range(len(rows)), "o", markersize=6)
+    axes.set(xlabel=f"replayed cost {replay_unit(replay)}".replace("cost in ", ""))
+    name_rows(axes, [short(row.name) for row in rows])
+    return Plot(
+        figure,
+        f"What each policy would have cost on the {replay.units:,} units of the log. Further left "
+        f"is better, and bars are {result.level * 100:g}% intervals.",
+    )
 
 
 def _policies(result: StoredComparison) -> Plot:

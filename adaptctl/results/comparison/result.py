@@ -14,6 +14,9 @@ from adaptctl.results.result import Result
 class StoredComparison(Result):
     kind = "comparison"
     title: str
+    headline: parts.Headline | None = None  # None with no rule and no replay to set against
+    replay: parts.Replay | None = None
+    not_replayed: str | None = None  # why, where the model's units end
     controller: PolicySettings
     start: dict[str, float]
     discount: float

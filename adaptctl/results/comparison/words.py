@@ -6,6 +6,7 @@ from itertools import compress
 from adaptctl.analysis.comparison.parts import CONTROLLER, GREEDY, Alternative, ExportedPolicy
 from adaptctl.analysis.objective import AVERAGE, DISCOUNTED, RATE, WORDS, Objective
 from adaptctl.results.comparison.episode_words import episode_sections
+from adaptctl.results.comparison.replay_words import replay_sections, replay_verdict
 from adaptctl.results.comparison.result import StoredComparison
 from adaptctl.results.controller import PlanSettings
 from adaptctl.results.digits import Printer, column_of, telling_apart
@@ -27,7 +28,14 @@ def findings(result: StoredComparison) -> Findings:
     ]
     verdict += [*_criterion(result), *_best(result, cost)]
     verdict += [*_advice(result, cost), *_heat(result), *_approximate(result)]
-    sections = [Section("Findings", verdict), _policies(result, cost), *_losses(result)]
+    sections = [Section("Findings", verdict)]
+    if result.replay:
+        sections = [
+            Section("Findings", replay_verdict(result)),
+            *replay_sections(result),
+            Section("On the model", verdict),
+        ]
+    sections += [_policies(result, cost), *_losses(result)]
     sections += [_export(result, cost), *_best_graph(result), *episode_sections(result)]
     sections += check_sections(result.model_check)
     sections.append(Section("Settings", [], [], settings_rows(result.controller, result.start)))
@@ -101,11 +109,14 @@ def _is_spread(result: StoredComparison, *names: str) -> bool:
 
 
 def _check(result: StoredComparison) -> list[str]:
+    why = [f"No log was replayed: {result.not_replayed}."] if result.not_replayed else []
     if not result.failed_checks:
-        return verdict_words(result.model_check)
+        return [*verdict_words(result.model_check), *why]
+    lesson = "So trust the replay" if result.replay else "So no saving is established"
     return [
         *failure_words(result.failed_checks),
-        "So no saving is established: every figure and interval below holds only on that model.",
+        *why,
+        f"{lesson}: every figure and interval below holds only on that model.",
     ]
 
 

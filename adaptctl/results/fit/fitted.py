@@ -23,6 +23,7 @@ from adaptctl.estimation.batch.model_choice import could_be_counts, poisson_gain
 from adaptctl.estimation.batch.one_pass import OnlineFit
 from adaptctl.estimation.batch.posterior import batch_posterior
 from adaptctl.estimation.batch.structure import Structure, StructuredFit
+from adaptctl.formats import kept_log
 from adaptctl.formats.log import NamedLog
 from adaptctl.inference.log import ALIVE, UNKNOWN, UNSURE
 from adaptctl.model.model import Model
@@ -55,6 +56,7 @@ class Origin:
     standard_errors: bool | None
     structure: Structure
     family_stated: bool
+    arguments: dict[str, Any]  # of `fit`, but for the log
 
 
 def _with_logged_gaps(sensors: Sensors, outputs: Floats) -> Sensors:
@@ -258,7 +260,7 @@ class Fit(FitResult):
         from adaptctl.scenario.source import Source
 
         document = tomllib.loads(self.to_toml())
-        return Scenario.from_document(document, Source(), settings)
+        return Scenario.from_document(document, Source(log=self._kept_log), settings)
 
     def to_toml(self) -> str:
         from adaptctl.scenario.fitted import fitted_toml
@@ -277,7 +279,18 @@ class Fit(FitResult):
         return tables | ({"model_check": curves} if (curves := self._checked[1]) else {})
 
     def _files(self) -> dict[str, str | bytes]:
-        return {"scenario.toml": self.to_toml()}
+        kept = {kept_log.FILE: self._kept_log.to_parquet()} if self._kept_log else {}
+        return {"scenario.toml": self.to_toml(), **kept}
+
+    @cached_property
+    def _kept_log(self) -> kept_log.KeptLog | None:
+        """For `compare` to replay. Of a range of states, only the chosen number is fitted again."""
+        from adaptctl.scenario.fitted import repeatable
+
+        asked = self._origin.arguments
+        states = next((r.states for r in self.state_counts if r.bic == self.bic), asked["states"])
+        arguments = repeatable(asked | {"states": states}) if self.ended else None
+        return kept_log.KeptLog.of(self._named, arguments, self.model) if arguments else None
 
     @cached_property
     def _states(self) -> States:
