@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from adaptctl.progress import Progress, silent
 
-Item, Answer = TypeVar("Item"), TypeVar("Answer")
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
 
 _confined = ContextVar("confined", default=False)
 
@@ -58,7 +59,7 @@ def ordered_map(
     threads = min(thread_count(), len(items))
     with one_thread():
         context, pool = copy_context(), ThreadPoolExecutor(max(threads, 1))
-        mapped: Callable[..., Iterator[Answer]] = pool.map if threads > 1 else map  # type: ignore[assignment]
+        mapped: Callable[..., Iterator[Answer]] = pool.map if threads > 1 else map
         try:
             progress(stage, 0, len(items))
             for answer in mapped(lambda item: context.copy().run(work, item), items):

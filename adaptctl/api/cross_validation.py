@@ -39,7 +39,7 @@ def replay_of(
     kept, reason = scenario.kept_log, None
     if kept is not None and not kept.gave(scenario.model):
         kept, reason = None, "the model is no longer the one that its log gave. Give --log"
-    own = kept and _read(scenario, kept)
+    own = _read(scenario, kept) if kept else None
     for named in filter(None, (given, own)):
         try:
             return _cross_validated(scenario, named, kept, own, progress), None

@@ -60,7 +60,7 @@ class Lives:
         controls[log.starts] = UNKNOWN
         self.run = run = int(np.bincount(controls[controls >= 0]).argmax())
         rows = model.transition[:, living]
-        self.is_stop = np.isclose(rows, rows[:, :1], rtol=0, atol=1e-9).all(axis=(1, 2))
+        self.is_stop = np.ptp(rows, axis=1).max(axis=1) < 1e-9
         self.is_stop[run] = False
         cuts = (controls >= 0) & (controls != run)
         for other in controls[cuts & ~self.is_stop[controls]][:1]:

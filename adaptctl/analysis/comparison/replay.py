@@ -61,7 +61,7 @@ def best_age_rules(lives: Lives, parts: list[Bools], per_step: bool) -> list[tup
     values = np.empty((len(rules), len(parts)))
     for k, rule in enumerate(rules):
         outcomes = lives.outcomes(lives.stops_at_age(*rule), per_step)
-        values[k] = [_value(Outcomes(*(field[part] for field in outcomes))) for part in parts]
+        values[k] = [_value(Outcomes._make(field[part] for field in outcomes)) for part in parts]
     return [rules[k] for k in np.where(np.isnan(values), np.inf, values).argmin(axis=0)]
 
 
