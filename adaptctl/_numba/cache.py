@@ -14,6 +14,7 @@ from typing import Any
 import numba
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 from platformdirs import user_cache_path
 
@@ -88,7 +89,7 @@ class DiskCache(NullCache):
         return cache_folder() / "kernels" / f"{function.__name__}-{digest}"
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        context.refresh()
+        rtsys.initialize(context)  # enough to load code; the rest of Numba is only for compiling
         try:
             content = self._file(signature, context.codegen()).read_bytes()
         except OSError:

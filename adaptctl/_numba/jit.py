@@ -7,50 +7,34 @@ owns every buffer. `fastmath` stays off: it breaks infinities and equality betwe
 
 import time
 from collections.abc import Callable, Mapping
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from importlib import import_module
-from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 from numba._dispatcher import compute_fingerprint
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 from numba.core.event import TimingListener, install_listener
+from numba.core.registry import CPUDispatcher
 from numba.extending import overload, register_jitable
 
 from adaptctl._numba.cache import DiskCache
+from adaptctl._numba.compiler import InlinedCompiler, KernelCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+INLINED = {**OPTIONS, "forceinline": True, "pipeline_class": InlinedCompiler}
 _KERNELS: dict[tuple[str, str], Any] = {}  # by module and name
 _ENTRY_POINTS: dict[tuple[Any, bytes], Any] = {}  # by kernel and types
 
 
-class _InlinedLibrary(JITCodeLibrary):
-    """The LLVM code of an inner function, which only ever runs as part of a kernel.
-
-    Numba would optimise it and generate machine code for it, and again in each caller.
-    """
-
-    codegen = SimpleNamespace(set_env=lambda *_: None)
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _InlinedCompiler(Compiler):
-    def define_pipelines(self) -> Any:
-        state = self.state
-        state.library = _InlinedLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
-        return super().define_pipelines()
-
-
-INLINED = {**OPTIONS, "forceinline": True, "pipeline_class": _InlinedCompiler}
+class _Kernel(CPUDispatcher):
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """Called from another kernel, it is a subroutine: its own machine code serves Python."""
+        subroutine(self.py_func)
+        self.typingctx.refresh()
+        return self.typingctx.resolve_value_type(self.py_func)
 
 
 def kernel(function: Function) -> Function:
@@ -60,7 +44,8 @@ def kernel(function: Function) -> Function:
     for cell in function.__closure__ or ():
         if isinstance(cell.cell_contents, int | float | str | tuple):
             function.__qualname__ += f"_{cell.cell_contents}"
-    dispatcher = numba.njit(no_cfunc_wrapper=True, nogil=True, **OPTIONS)(function)
+    options = {"nopython": True, "nogil": True, "forceinline": True, **OPTIONS}
+    dispatcher = _Kernel(function, targetoptions=options, pipeline_class=KernelCompiler)
     dispatcher._cache = DiskCache(function)
     _KERNELS[function.__module__, function.__qualname__] = dispatcher
     return cast(Function, dispatcher)
