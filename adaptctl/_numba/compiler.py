@@ -4,6 +4,7 @@ import gc
 from types import SimpleNamespace
 from typing import Any
 
+import numba
 from llvmlite import binding as llvm
 from llvmlite.ir import CallInstr
 from numba.core.codegen import JITCodeLibrary
@@ -12,6 +13,8 @@ from numba.core.compiler_machinery import register_pass
 from numba.core.typed_passes import NativeLowering
 
 from adaptctl._numba.lowering import KernelLower
+
+OLD_PASSES = numba.version_info.short < (0, 62)  # of another interface, and left to Numba
 
 
 class _Flags(Flags):
@@ -33,6 +36,8 @@ class _Lowering(NativeLowering):
 class _Library(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
         """Only tidy up. Numba would optimise each function, and twice more in its kernel."""
+        if OLD_PASSES:
+            return super()._optimize_functions(module)
         module.data_layout = self._codegen._data_layout
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
@@ -56,6 +61,8 @@ class _KernelLibrary(_Library):
         for function in self._final_module.functions:
             if not (function.is_declaration or function.name.startswith("_ZN7cpython")):
                 function.linkage = "internal"
+        if OLD_PASSES:
+            return super()._optimize_final_module()
         passes, builder = self._codegen._module_pass_manager()
         passes.run(self._final_module, builder)
 
