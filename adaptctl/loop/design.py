@@ -131,9 +131,9 @@ class Design:
         settings, moving = self.controller, any_estimate or self._levels_move()
         rule = self.rules[str(settings.rule)] if settings.method == "rule" else None
         learns = learns or any_estimate
-        return Setup(
-            model, self.costs, settings, rule, any_estimate, moving, learns, missing=self.missing
-        )
+        jumps = any_estimate or not learns or self.estimator.gain_decay == 0
+        setup = Setup(model, self.costs, settings, rule, any_estimate, moving, learns)
+        return setup._replace(missing=self.missing, recall=0.0 if jumps else self.estimator.memory)
 
     @property
     def policy_class(self) -> type[Policy]:

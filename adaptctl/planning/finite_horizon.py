@@ -29,7 +29,7 @@ def solve_finite(
     if wanted and (mode == "exact" or (mode == "auto" and belief.size <= MAX_EXACT_STATES)):
         _check_exact(problem)
         progress("Planning exactly", 0, None)
-        exact = ExactPlanner(problem, DEFAULT_BUDGET if budget is None else budget)
+        exact = ExactPlanner(problem, DEFAULT_BUDGET if budget is None else budget, mode == "auto")
         if (done := exact.plan(wanted)) < wanted:
             if mode == "exact":
                 raise past_budget(exact)

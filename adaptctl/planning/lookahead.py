@@ -1,13 +1,15 @@
 """Q(sigma, u): one step of the DP from an information state, over the alpha vectors of W_{K-1}."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptctl._numba.jit import inner, kernel
 from adaptctl._numba.simd import filled, lesser, load, store
+from adaptctl._numba.variants import unless_given
 from adaptctl.arrays import Floats, Ints
+from adaptctl.planning.dense_steps import DenseSteps, predict
 from adaptctl.planning.problem import Problem, move_probabilities, stage_weights
 from adaptctl.planning.scale import FORBIDDEN, OUT_OF_RANGE, ROUNDING, certainty_equivalent
 from adaptctl.planning.tables import WIDTH, new_table
@@ -23,6 +25,7 @@ class Lookahead(NamedTuple):
     vectors: Floats  # (capacity, N); the first `size[0]` rows are W_{K-1}, as disutilities
     size: Ints  # (1,)
     image: Floats  # (N + 1, 8) scratch: sigma @ G[u, y] for eight pairs (u, y), then their values
+    dense: DenseSteps | tuple[()] = ()
 
 
 def new_image(states: int) -> Floats:
@@ -64,6 +67,22 @@ def _nothing_ahead(ahead: Lookahead) -> bool:
     return largest == 0.0
 
 
+def _add_dense_image(problem: Problem, ahead: Any, sigma: Floats, pair: int, lane: int) -> None:
+    """Pairs come in order, so a control's first output predicts for all of them."""
+    u, y = divmod(pair, problem.emission.shape[2])
+    if y == 0:
+        predict(ahead.dense, u, sigma)
+    for j in range(sigma.size):
+        ahead.image[j, lane] = ahead.dense.predicted[j] * problem.emission[u, j, y]
+
+
+@unless_given(DenseSteps, _add_dense_image)
+def _add_image(problem: Problem, ahead: Lookahead, sigma: Floats, pair: int, lane: int) -> None:
+    for e in range(np.uint64(problem.start[pair]), np.uint64(problem.start[pair + 1])):
+        source, target = np.uint32(problem.source[e]), np.uint32(problem.target[e])
+        ahead.image[target, lane] += sigma[source] * ahead.weight[e]
+
+
 @inner
 def write_q(problem: Problem, ahead: Lookahead, sigma: Floats, q: Floats) -> None:
     """Fill `q` (P,) for a sigma that sums to 1, in centred cost units."""
@@ -80,10 +99,7 @@ def write_q(problem: Problem, ahead: Lookahead, sigma: Floats, q: Floats) -> Non
         for j in range(states):
             store(image, (j, 0), filled(0.0, WIDTH))
         for lane in range(lanes):
-            pair = first + lane
-            for e in range(np.uint64(problem.start[pair]), np.uint64(problem.start[pair + 1])):
-                source, target = np.uint32(problem.source[e]), np.uint32(problem.target[e])
-                image[target, lane] += sigma[source] * ahead.weight[e]
+            _add_image(problem, ahead, sigma, first + lane, lane)
         _value_images(ahead)
         for lane in range(lanes):
             q[u] += image[states, lane] if q[u] <= OUT_OF_RANGE else 0.0

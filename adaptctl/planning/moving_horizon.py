@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 Mode = Literal["auto", "exact", "point-based"]
 
 POOL = 256  # beliefs kept for point-based replans
-RUN_BUDGET = 5 * DEFAULT_BUDGET  # by default, for all of a run's exact plans at the full budget
+LEARNING_BUDGET = 300_000_000  # the default for a learner, which makes hundreds of plans
+FULL_PLANS = 5  # by default, a run's exact plans at the full budget may cost this many budgets
 THRIFT = 50  # a retry gets this many times less than the budget
 LONGEST_PAUSE = 32
 
@@ -46,26 +47,29 @@ def last_stage_within(planner: ExactPlanner, vectors: int) -> int:
 class Planner:
     """Plans for the model that is in `problem` at the time.
 
-    Once a plan has passed the budget, "auto" tries the exact DP only after growing pauses and on a
-    small part of the budget, until it fits again. Without a given budget it also keeps to that
-    small part once the plans together have cost RUN_BUDGET.
+    "auto" leaves the exact DP as soon as its predicted work passes the budget. It then tries it
+    only after growing pauses and on a small part of the budget, until it fits again. Without a
+    given budget it also keeps to that small part once the plans together have cost FULL_PLANS.
     """
 
-    def __init__(self, problem: Problem, mode: Mode = "auto", budget: int | None = None) -> None:
-        self.problem, self.mode = problem, mode
-        self._budget = DEFAULT_BUDGET if budget is None else budget
-        self._run_budget = RUN_BUDGET if budget is None and mode == "auto" else np.inf
+    def __init__(
+        self, problem: Problem, mode: Mode = "auto", budget: int | None = None, learns: bool = False
+    ) -> None:
+        self.problem, self.mode, self._auto = problem, mode, mode == "auto"
+        usual = LEARNING_BUDGET if learns and self._auto else DEFAULT_BUDGET
+        self._budget = usual if budget is None else budget
+        self._run_budget = FULL_PLANS * usual if budget is None and self._auto else np.inf
         self._counts = np.zeros(4, dtype=np.int64)  # in the order that `plan` names them
         self._pool = np.zeros((POOL, problem.final.size))
         self.memory: tuple[np.ndarray, ...] = (self._counts, self._pool)
 
     @cached_property
     def _full(self) -> ExactPlanner:
-        return ExactPlanner(self.problem, self._budget)
+        return ExactPlanner(self.problem, self._budget, self._auto)
 
     @cached_property
     def _thrifty(self) -> ExactPlanner:
-        return ExactPlanner(self.problem, self._budget // THRIFT)
+        return ExactPlanner(self.problem, self._budget // THRIFT, self._auto)
 
     @cached_property
     def _sweeper(self) -> "Sweeper":

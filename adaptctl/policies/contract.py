@@ -97,6 +97,7 @@ class Setup(NamedTuple):
     learner: Any = None  # the Bayesian estimator, if it is that, for its draws and learned costs
     graph: FiniteStateController | None = None  # for a policy that only follows one
     missing: float = 0.0  # the probability that the plant gives no output
+    recall: float = 0.0  # the most steps that an estimate rests on; 0 if it may jump at any step
 
     @property
     def its_rule(self) -> Rule:

@@ -13,6 +13,7 @@ import numpy as np
 from adaptctl._numba.jit import inner
 from adaptctl.arrays import Floats
 from adaptctl.errors import InputError, within
+from adaptctl.planning.dense_steps import dense_steps, refresh
 from adaptctl.planning.exact.two_state import EnvelopeWork, new_envelope_work, plan_two_states
 from adaptctl.planning.lookahead import Lookahead, greedy_control, new_image, write_q
 from adaptctl.planning.moving_horizon import Planner
@@ -26,9 +27,10 @@ from adaptctl.policies.settings import missing_costs
 from adaptctl.policies.temperature import default_temperatures
 from adaptctl.policies.window_memory import CURRENT, DELIVERED, OUTDATED, WindowMemory, chooses
 from adaptctl.policies.window_policy import WindowPolicy
-from adaptctl.state import restore, snapshot
+from adaptctl.state import arrays_of, restore, snapshot
 
 FIRST_CAPACITY = 256
+GROWTH = 8  # an approximate plan serves until the steps behind the estimate have grown by 1 / this
 # The last two are the earliest decisions at which to plan, and to cool, again.
 CLOCK = np.dtype([(name, np.int64) for name in ("decisions", "next_plan", "next_cooling")])
 
@@ -89,7 +91,7 @@ def plan_is_due(state: Any) -> bool:
 
 def _prepare(state: GibbsState) -> bool:
     memory, ahead, clock = state.memory, state.ahead, state.clock[0]
-    if not plan_is_due(state):
+    if not plan_is_due(state) and memory.clock[0]["stage"] != DELIVERED:
         return True
     if memory.clock[0]["stage"] == OUTDATED:
         window_memory.take_up_estimate(memory)
@@ -100,7 +102,7 @@ def _prepare(state: GibbsState) -> bool:
             return False
         ahead.size[0] = size
     window_memory.make_current(memory)
-    clock["next_plan"] = clock["decisions"] + state.replan_every
+    clock["next_plan"] = max(clock["next_plan"], clock["decisions"] + state.replan_every)
     return True
 
 
@@ -175,11 +177,12 @@ class GibbsPolicy(TemperedPolicy):
                 raise InputError(
                     "energy: the printed form needs a finite gamma; at inf it ignores costs"
                 )
-        schedule = self.new_schedule()
+        schedule, dense = self.new_schedule(), dense_steps(problem)
+        self.memory = memory = memory._replace(information=memory.information._replace(dense=dense))
         vectors, size = np.zeros((FIRST_CAPACITY, states)), np.zeros(1, np.int64)
         self.state = GibbsState(
             memory=memory,
-            ahead=Lookahead(memory.weight, memory.offset, vectors, size, new_image(states)),
+            ahead=Lookahead(memory.weight, memory.offset, vectors, size, new_image(states), dense),
             envelope=new_envelope_work(problem),
             schedule=schedule,
             temperature=np.array([schedule.end]),
@@ -191,7 +194,9 @@ class GibbsPolicy(TemperedPolicy):
         self.shortfall = np.zeros(2)
 
     def _new_planner(self) -> Planner:
-        return Planner(self.problem, self.setup.settings.planner, self.setup.settings.budget)
+        settings = self.setup.settings
+        learns = self.setup.learns and settings.method != "informed"
+        return Planner(self.problem, settings.planner, settings.budget, learns)
 
     _planner = cached_property(_new_planner)
 
@@ -200,6 +205,8 @@ class GibbsPolicy(TemperedPolicy):
         self._deliver(plan.vectors)
         if not plan.exact:
             self.shortfall[:] = self.shortfall[0] + 1, max(self.shortfall[1], plan.gap)
+            steps = int(self.state.clock[0]["decisions"])
+            self.state.clock["next_plan"] = steps + int(min(steps, self.setup.recall) / GROWTH)
 
     def adopt_plan(self, other: Policy) -> None:
         if isinstance(other, GibbsPolicy):
@@ -212,6 +219,7 @@ class GibbsPolicy(TemperedPolicy):
             self._make_room(2 * len(vectors))
         self.state.ahead.vectors[: len(vectors)] = vectors
         self.state.ahead.size[0] = len(vectors)
+        refresh(self.state.ahead.dense, self.problem)
         self.memory.clock["stage"] = DELIVERED
 
     def _make_room(self, capacity: int) -> None:
@@ -244,7 +252,11 @@ class GibbsPolicy(TemperedPolicy):
         capacity = len(saved.get("controller.ahead.vectors", self.state.ahead.vectors))
         if capacity != len(self.state.ahead.vectors):
             self._make_room(capacity)
-        super().restore(saved)
+        derived = {
+            name: own for name, own in arrays_of(self.state, "controller") if ".dense." in name
+        }
+        super().restore({**saved, **derived})
+        refresh(self.state.ahead.dense, self.problem)
         restore(self.shortfall, saved, "controller.shortfall")
         if not all(_agree(saved.get(name), own) for name, own in self.own_costs().items()):
             self.memory.clock["stage"], self.state.clock["next_plan"] = OUTDATED, 0

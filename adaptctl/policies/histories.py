@@ -50,6 +50,7 @@ def _decide(state: Any, codes: Ints, length: int, rows: int, states: int) -> tup
     own = state.memory.information
     policy, support = np.empty((rows, state.memory.policy.shape[1])), np.empty((rows, states), bool)
     information = new_information(own.initial, state.memory.window, own.keeps_mass)
+    information = information._replace(dense=own.dense)
     _write_rows(state, information, codes, length, policy, support)
     return policy, support
 

@@ -4,13 +4,15 @@ A missing output is cell M, and its G is the sum over all outputs.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptctl._numba.jit import inner
+from adaptctl._numba.variants import unless_given
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.model.logarithms import log_add
+from adaptctl.planning.dense_steps import DenseSteps, predict
 from adaptctl.planning.problem import Problem
 from adaptctl.planning.scale import OUT_OF_RANGE
 
@@ -28,6 +30,7 @@ class Information(NamedTuple):
     initial: Floats  # (N,)
     pairs: Ints  # (window, 2) control and cell, oldest first; the last rows are the ones held
     keeps_mass: bool
+    dense: DenseSteps | tuple[()] = ()
 
 
 def new_information(initial: Floats, window: int, keeps_mass: bool) -> Information:
@@ -84,13 +87,27 @@ def condition(information: Information, log_likelihoods: Floats) -> None:
         _normalise_image(information)
 
 
-@inner
-def _advance(
-    problem: Problem, weight: Floats, information: Information, control: int, cell: int
-) -> bool:
-    sigma, image, cells = information.sigma, information.image, problem.emission.shape[2]
-    low = problem.start[control * cells + (0 if cell == cells else cell)]
-    high = problem.start[control * cells + min(cell + 1, cells)]
+def _write_dense_image(
+    problem: Problem, weight: Floats, information: Any, pair: tuple[int, int], low: int, high: int
+) -> tuple[float, float]:
+    sigma, dense, (control, cell) = information.sigma, information.dense, pair
+    predict(dense, control, sigma)
+    total, least_mass, least_shown = 0.0, 1.0, 1.0
+    for j in range(sigma.size):
+        shown = problem.emission[control, j, cell] if cell < problem.emission.shape[2] else 1.0
+        information.image[j] = dense.predicted[j] * shown
+        total += information.image[j]
+        least_mass = min(least_mass, sigma[j] if sigma[j] > 0.0 else 1.0)
+        least_shown = min(least_shown, shown if shown > 0.0 else 1.0)
+    return total, least_mass * dense.least[control] * least_shown
+
+
+@unless_given(DenseSteps, _write_dense_image)
+def _write_image(
+    problem: Problem, weight: Floats, information: Any, pair: tuple[int, int], low: int, high: int
+) -> tuple[float, float]:
+    """Gives the image's sum, and at most the smallest of the positive terms in it."""
+    sigma, image = information.sigma, information.image
     for j in range(sigma.size):
         image[j] = 0.0
     total, smallest = 0.0, math.inf
@@ -101,7 +118,17 @@ def _advance(
         total += product
         if product < smallest and mass > 0.0 and weight[e] > 0.0:
             smallest = product
+    return total, smallest
 
+
+@inner
+def _advance(
+    problem: Problem, weight: Floats, information: Information, control: int, cell: int
+) -> bool:
+    sigma, image, cells = information.sigma, information.image, problem.emission.shape[2]
+    low = problem.start[control * cells + (0 if cell == cells else cell)]
+    high = problem.start[control * cells + min(cell + 1, cells)]
+    total, smallest = _write_image(problem, weight, information, (control, cell), low, high)
     if information.in_logs[0] or smallest < SAFE * max(total, 1.0) or total > OUT_OF_RANGE:
         log_total = _advance_in_logs(problem, weight, information, low, high)
         if log_total == -math.inf:

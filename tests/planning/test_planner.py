@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from adaptctl.errors import InputError
+from adaptctl.loop.simulation import Simulation
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.planning import moving_horizon as planner_module
@@ -12,6 +13,7 @@ from adaptctl.planning.exact.value_iteration import ExactPlanner
 from adaptctl.planning.lookahead import new_lookahead, q_values
 from adaptctl.planning.moving_horizon import Planner
 from adaptctl.planning.problem import new_problem
+from adaptctl.scenario.load import load
 from adaptctl.state import restore, snapshot
 from tests.models import MACHINE, MACHINE_COSTS, random_costs, random_model, random_rows
 from tests.planning.belief_tree import tree_q
@@ -98,9 +100,30 @@ def test_a_run_of_costly_exact_plans_turns_point_based(monkeypatch):
     exact = ExactPlanner(problem)
     exact.plan(2)
     monkeypatch.setattr(planner_module, "DEFAULT_BUDGET", 2 * exact.work)
-    monkeypatch.setattr(planner_module, "RUN_BUDGET", 2.5 * exact.work)
+    monkeypatch.setattr(planner_module, "FULL_PLANS", 1.25)
     planner = Planner(problem)
     assert [planner.plan().exact for _ in range(5)] == [True, True, True, False, False]
+
+
+def test_work_that_explodes_is_left_early_and_work_that_levels_off_is_finished():
+    problem = hard_problem()._replace(horizon=30)
+    blind, predicting = (ExactPlanner(problem, 50_000_000, predicts) for predicts in (False, True))
+    assert predicting.plan(30) < blind.plan(30) < 30
+    level = new_problem(MACHINE, MACHINE_COSTS, 30, np.inf)
+    blind = ExactPlanner(level)
+    blind.plan(30)
+    assert ExactPlanner(level, 2 * blind.work, predicts=True).plan(30) == 30
+
+
+def test_a_learner_spaces_only_its_approximate_plans():
+    def plans(**settings):
+        loop = Simulation(load("machine-repair", settings), engine="simpy")
+        loop.advance(3000)
+        return loop.parts.controller.plans
+
+    rough = {"controller.planner": "point-based"}
+    assert plans(**rough) < plans() / 2
+    assert plans(**rough, **{"estimator.memory": 40}) > 3 * plans(**rough)
 
 
 def test_a_restored_planner_repeats_exactly():

@@ -17,6 +17,7 @@ from adaptctl.planning.tables import reserve
 DEFAULT_BUDGET = 8_000_000_000  # a unit of work is about one processor cycle
 MAX_SET = 1 << 20  # numbers in one set of vectors; a backup has room for 15 sets
 MAX_STORED = 1 << 24  # numbers in all finished stages
+FORESEEN, LEAP = 4, 1000  # stages that a prediction counts; the most growth that it extrapolates
 
 
 class Stages(NamedTuple):
@@ -64,16 +65,32 @@ def _repeats(scale: Scale, stages: Stages, n: int) -> bool:
     return True
 
 
+@inner
+def _allowance(stages: Stages, n: int, later: int, budget: int) -> int:
+    """The most work for stage n at which some `later` stages are predicted to fit in the budget.
+
+    Each is taken to cost as much as this one, times the root of this one's growth over the last.
+    """
+    left = budget - stages.spent[n - 1]
+    if later == 0 or n == 1 or left <= 0:
+        return left
+    last = max(stages.spent[n - 1] - stages.spent[n - 2], left / LEAP)
+    return int(min(left, ((left / later) ** 2.0 * last) ** (1 / 3)))
+
+
 def _value_iteration(
     back_up: Callable[..., tuple[int, int]], write: Callable[..., None], seeks_repeats: bool
 ) -> Callable[..., int]:
     """The loop over stages, compiled for one form of backup."""
 
     @kernel
-    def plan(problem: Problem, work: Any, stages: Stages, budget: int, wanted: int) -> int:
+    def plan(
+        problem: Problem, work: Any, stages: Stages, budget: int, foreseen: int, wanted: int
+    ) -> int:
         size, stages.built[0] = 1, 0
         for n in range(1, wanted + 1):
-            size, spent = back_up(problem, work, n, size, budget - stages.spent[n - 1])
+            allowed = _allowance(stages, n, min(wanted - n, foreseen), budget)
+            size, spent = back_up(problem, work, n, size, allowed)
             first, end = stages.first[n], stages.first[n] + size
             if size < 0 or end > stages.controls.size:
                 return n - 1
@@ -96,9 +113,12 @@ class ExactPlanner:
     """Builds W_1, W_2, ... for the model that is in `problem` at the time.
 
     A replan allocates nothing, and neither its vectors nor its work depend on earlier replans.
+    If it `predicts`, it stops as soon as the stages' work grows too fast for the budget.
     """
 
-    def __init__(self, problem: Problem, budget: int = DEFAULT_BUDGET) -> None:
+    def __init__(
+        self, problem: Problem, budget: int = DEFAULT_BUDGET, predicts: bool = False
+    ) -> None:
         self.problem, self.budget, self.finished = problem, int(min(budget, 1 << 62)), 0
         states = problem.final.size
         self._stages = stages = Stages(
@@ -112,7 +132,7 @@ class ExactPlanner:
         stages.vectors[0], stages.controls[0], stages.first[1] = problem.final, -1, 1
         plan, new = (_plan_chains, new_envelope_work) if states == 2 else (_plan_sets, new_backup)
         work = new(problem, MAX_SET // states)
-        self._plan = bind_again(plan, (problem, work, stages, self.budget), 0)
+        self._plan = bind_again(plan, (problem, work, stages, self.budget, FORESEEN * predicts), 0)
 
     def plan(self, stages: int) -> int:
         """Build W_1 to W_stages. Gives how many of them the budget and the memory limits allow."""

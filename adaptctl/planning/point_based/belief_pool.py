@@ -6,17 +6,43 @@ which has moved a little needs only one sweep.
 
 import numpy as np
 
+from adaptctl._numba.jit import bind, kernel
 from adaptctl.arrays import Floats
-from adaptctl.planning.point_based.alpha_vectors import seed_layer
+from adaptctl.planning.point_based.alpha_vectors import (
+    AlphaTables,
+    Nodes,
+    back_up,
+    score,
+    seed_layer,
+)
 from adaptctl.planning.point_based.backups import CALL, Backups
 from adaptctl.planning.point_based.fast_informed_bound import informed_stages, widest_gap
-from adaptctl.planning.point_based.successors import Factors
+from adaptctl.planning.point_based.successors import Factors, Images, SparseFactors, spread
 from adaptctl.planning.problem import Problem
 
 FIRST_WORK, WARM_WORK = 400_000_000, 30_000_000  # of one sweep
 FIRST_SWEEPS = 3
 FEWEST = 16
 DETOUR, RESTART = 0.2, 0.08  # chances at each step of a walk
+
+
+@kernel
+def _back_up_all(
+    steps: SparseFactors,
+    images: Images,
+    nodes: Nodes,
+    tables: AlphaTables,
+    beliefs: Floats,
+    stage: int,
+    layer: int,
+) -> None:
+    """Fill one of two layers, from the other."""
+    pairs = images.total.size - 1
+    for b in range(len(beliefs)):
+        spread(steps, images, stage, beliefs[b])
+        score(tables, images, layer, pairs, pairs + 1)
+        score(tables, images, 1 - layer, np.int64(0), pairs)
+        back_up(steps, images, nodes, tables, stage, layer, 1 - layer, tables.scores.size)
 
 
 class Sweeper:
@@ -26,6 +52,8 @@ class Sweeper:
         self._problem, self._pool = problem, pool
         self._factors = Factors(problem)
         self._backups = Backups(problem, self._factors, 2, len(pool), 2 * len(pool))
+        state = self._factors.steps, self._factors.images, self._backups.nodes, self._backups.tables
+        self._back_up_all = bind(_back_up_all, state, pool, 0, 0)
 
     def plan(self, done: int, exact: Floats, earlier_plans: int) -> tuple[Floats, float]:
         """W_{K-1} and its gap, from the exact W_done, which has no more vectors than the pool."""
@@ -36,7 +64,7 @@ class Sweeper:
         if not earlier_plans:
             self._walk(self._pool, random, layer=None)
         for _ in range(1 if earlier_plans else FIRST_SWEEPS):
-            layer = self._sweep(stages, exact, np.unique(pool, axis=0))
+            layer = self._sweep(stages, exact, np.unique(pool, axis=0).copy())
             vectors = self._backups.tables.vectors[layer, :, : self._backups.tables.filled[layer]]
             renewed = random.random(len(pool)) < (0.125 if earlier_plans else 0.5)
             pool[renewed] = self._walk(pool[renewed], random, layer)
@@ -58,12 +86,10 @@ class Sweeper:
         backups.nodes.size[0], backups.tables.choice[:] = 0, 0
         seed_layer(backups.nodes, backups.tables, layer, exact, np.zeros(len(exact), np.int64))
         for stage in reversed(stages):
-            ahead, layer = layer, 1 - layer
+            layer = 1 - layer
             backups.nodes.size[0], backups.tables.filled[layer] = layer * len(self._pool), 0
             backups.tables.choice[layer] = 0
-            for sigma in beliefs:
-                backups.look(stage, layer, sigma)
-                backups.improve(stage, layer, ahead)
+            self._back_up_all(beliefs, stage, layer)
         return layer
 
     def _walk(self, out: Floats, random: np.random.Generator, layer: int | None) -> Floats:

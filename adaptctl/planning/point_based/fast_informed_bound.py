@@ -46,9 +46,11 @@ def informed_step(problem: Problem, weights: tuple[Floats, Floats], ahead: Float
 
 def informed_stages(problem: Problem, stages: range, ahead: Floats) -> list[Floats]:
     """The bound at each of `stages`, worked back from the vectors of the stage after them."""
-    bounds = []
+    bounds, weights = [], None
     for stage in reversed(stages):
-        ahead = informed_step(problem, stage_weights(problem, stage), ahead)
+        if weights is None or problem.discount < 1:
+            weights = stage_weights(problem, stage)
+        ahead = informed_step(problem, weights, ahead)
         bounds.append(ahead)
     return bounds[::-1]
 
