@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from adaptctl._numba.jit import kernel
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.planning.dense_steps import dense_steps, refresh
@@ -44,9 +45,10 @@ def test_a_state_that_underflows_is_kept_in_logarithms():
     problem = new_problem(model, Costs.zero(1, STATES), 1, np.inf, everything)
     information = new_information(model.initial, 0, False)._replace(dense=dense_steps(problem))
     assert information.dense
+    compiled = kernel(absorb)  # where the logarithm of 0 is no error
     for y in 0, 0, 2:
         remember(information, 0, y)
-        absorb(problem, stage_weights(problem, 0)[0], information, 1, True)
+        compiled(problem, stage_weights(problem, 0)[0], information, 1, True)
         assert information.in_logs[0] == (information.sigma[0] < 1e-280)
     assert information.sigma[0] == 1
 

@@ -107,8 +107,10 @@ def test_a_run_of_costly_exact_plans_turns_point_based(monkeypatch):
 
 def test_work_that_explodes_is_left_early_and_work_that_levels_off_is_finished():
     problem = hard_problem()._replace(horizon=30)
-    blind, predicting = (ExactPlanner(problem, 50_000_000, predicts) for predicts in (False, True))
-    assert predicting.plan(30) < blind.plan(30) < 30
+    blind = ExactPlanner(problem, 50_000_000)
+    done = blind.plan(30)
+    assert done < 30
+    assert ExactPlanner(problem, blind.work, predicts=True).plan(30) < done
     level = new_problem(MACHINE, MACHINE_COSTS, 30, np.inf)
     blind = ExactPlanner(level)
     blind.plan(30)
