@@ -4,6 +4,7 @@ import networkx as nx
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.spatial.distance import pdist
 from scipy.stats import wasserstein_distance
 
 import adaptctl
@@ -169,6 +170,24 @@ def test_a_plant_that_never_moves_has_a_class_for_each_state():
     assert (found.summary["periods"], found.summary["average_cost"]) == ([1, 1], approx(1.7))
     assert "no control can leave: 'a'; 'b'" in repr(found) and "classes" in found.plots()
     assert found.summary["filter"]["birkhoff"] == {"0": 1.0}
+
+
+def test_a_small_chain_is_drawn_with_its_classes_and_their_distributions():
+    matrix = [[0.4, 0.3, 0, 0.3], [0, 0.9, 0.1, 0], [0, 0.5, 0.5, 0], [0, 0, 0, 1]]
+    plots = adaptctl.analyse_chain(matrix, states=["new", "a", "b", "alone"]).plots()
+    graph, key = plots["chain"].figure.axes
+    assert next(iter(plots)) == "chain" and len(graph.patches) == np.count_nonzero(matrix)
+    written = " ".join(text.get_text() for text in key.texts)
+    assert written == "0 new transient 1 a 0.833 2 b 0.167 3 alone 1"
+    assert len({line.get_markeredgecolor().tobytes() for line in graph.lines}) == 3
+
+
+@pytest.mark.parametrize("matrix", [[[1]], np.eye(3), np.eye(60)[[*range(1, 60), 59]]])
+def test_drawn_states_do_not_cover_each_other(matrix):
+    graph = adaptctl.analyse_chain(matrix).plot("chain").figure.axes[0]
+    points = np.vstack([line.get_xydata() for line in graph.lines])
+    diameter = graph.lines[0].get_markersize() / 72
+    assert len(points) == len(matrix) and (pdist(points) >= diameter).all()
 
 
 def test_birkhoffs_coefficient_is_the_worst_contraction():

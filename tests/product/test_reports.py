@@ -6,11 +6,16 @@ import shutil
 import subprocess
 from base64 import b64decode
 from html.parser import HTMLParser
+from itertools import combinations
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from matplotlib.text import Text
 
 import adaptctl
+from adaptctl.results.labels import label_points
+from adaptctl.results.style import new_figure, paper_style
 from tests.models import MACHINE, MACHINE_COSTS
 
 STATES, CONTROLS, OUTPUTS = (
@@ -105,6 +110,8 @@ def test_names_stay_text_everywhere(stored, kind, tmp_path):
         ElementTree.fromstring(b64decode(source.partition(",")[2])) for source in page.sources
     ]
     assert len(drawings) == len(list(folder.glob("figures/*.svg")))
+    html = (folder / "report.html").read_text("utf-8")
+    assert html[: html.index("<figure>")].count("<section") == 1  # the picture follows the verdict
     words = " ".join("".join(drawing.itertext()) for drawing in drawings)
     assert "mathdefault" not in words
     if kind not in ("recommend", "forecast"):
@@ -137,3 +144,14 @@ def test_a_long_run_is_a_small_page(tmp_path):
         "machine-repair", {"run.steps": 3_000_000, "run.trace_every": 1000}, out=tmp_path / "r"
     )
     assert (tmp_path / "r" / "report.html").stat().st_size < 400_000
+
+
+def test_labels_of_crowded_points_do_not_overlap():
+    x, y = np.random.default_rng(0).normal(size=(2, 12)) * 0.02
+    with paper_style():
+        figure, axes = new_figure(height=3.6)
+        axes.set(xlim=(-1, 1), ylim=(-1, 1))
+        label_points(axes, x, y, {k: "cell " + "0" * (k % 7) for k in range(12)})
+        figure.draw_without_rendering()
+    boxes = [Text.get_window_extent(text) for text in axes.texts]
+    assert len(boxes) == 12 and not any(a.overlaps(b) for a, b in combinations(boxes, 2))

@@ -1,4 +1,4 @@
-"""Lemma 2: whether the joint chain is primitive, and whether the loop is ergodic all the same."""
+"""Frankpitt and Baras's Lemma 2: whether the joint chain is primitive, or at least ergodic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Lemma 4: how the average cost and the stationary distribution move with each parameter.
+"""Frankpitt and Baras's Lemma 4: how the cost and stationary distribution move with parameters.
 
 The policy stays fixed. A probability grows at the expense of the rest of its row, in proportion,
 so zeros stay zero and the classes stay as they are.

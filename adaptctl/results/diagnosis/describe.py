@@ -19,6 +19,7 @@ COST_FIGURES = ("average_cost", "asymptotic_variance", "risk_sensitive_rate")
 MAX_DESCRIBED = 12  # closed classes; the likeliest from the start
 MAX_ROWS = 20_000  # of a table, for each class
 MAX_LAW_SENSITIVITIES = 200
+MAX_DRAWN_STATES, MAX_DRAWN_MOVES = 60, 400
 SHOWN = 8  # items of a list in the summary
 
 
@@ -84,8 +85,33 @@ def describe_chain(
         tables={
             name: {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
             for name, parts in pieces.items()
-        },
+        }
+        | _drawn_tables(run, naming, labels),
     )
+
+
+def _drawn_tables(run: LongRun, naming: Naming, labels: list[int]) -> dict[str, Table]:
+    """`moves` has a row for each move of a chain that is small enough to draw."""
+    size = run.chain.size
+    if size > MAX_DRAWN_STATES:
+        return {}
+    matrix = run.chain.dense()
+    state, after = np.nonzero(matrix)
+    if len(state) > MAX_DRAWN_MOVES:
+        return {}
+    homes, law = np.full(size, -1), np.zeros(size)
+    for number, label in enumerate(labels):
+        members = run.classes.members(label)
+        homes[members], law[members] = number, run.closed_class(label).law
+    moves = {
+        "state": state,
+        "name": np.array(naming.state_names(state), object),
+        "closed_class": homes[state],
+        "stationary": law[state],
+        "next_state": after,
+        "probability": matrix[state, after],
+    }
+    return {"moves": moves}
 
 
 def _cost_figures(

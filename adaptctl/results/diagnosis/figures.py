@@ -6,6 +6,7 @@ import numpy as np
 
 from adaptctl.arrays import Table
 from adaptctl.results.diagnosis import learning_figures
+from adaptctl.results.diagnosis.chain_figure import chain_figure
 from adaptctl.results.diagnosis.result import ClassFigures, Marginals, StoredChain, StoredLoop
 from adaptctl.results.style import COLOURS, MARKERS, Plot, log_axis, new_figure, short
 
@@ -14,6 +15,8 @@ MOST_BARS, LONGEST_LABEL = 12, 56
 
 def figures(found: StoredChain) -> dict[str, Plot]:
     tables, plots = found.tables, {}
+    if "moves" in tables:
+        plots["chain"] = chain_figure(tables["moves"])
     if found.classes:
         closed = found.classes[0]
         law, mixing, sensitivity = (
@@ -160,8 +163,9 @@ def _forgetting(forgetting: Table, continuity: Table) -> Plot:
     start.legend()
     return Plot(
         figure,
-        "The filter forgets its start where the left curves fall (Proposition 5), and its law "
-        "moves continuously with the model where the right ones fall to the left (Proposition 8).",
+        "The filter forgets its start where the left curves fall, and its law moves continuously "
+        "with the model where the right ones fall to the left (Frankpitt and Baras's Propositions "
+        "5 and 8).",
     )
 
 

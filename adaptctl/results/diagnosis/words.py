@@ -194,12 +194,13 @@ def _structure(found: StoredChain, loop: StoredLoop | None) -> Section:
         delta = "" if hypotheses.delta is None else f", with delta {number(hypotheses.delta, 3)}"
         if hypotheses.delta == 0:
             delta = ", with a delta below floating point"
-        rows.append(["Lemma 2's hypotheses", f"hold{delta}" if hypotheses.hold else "do not hold"])
+        verdict = f"hold{delta}" if hypotheses.hold else "do not hold"
+        rows.append(["hypotheses of Frankpitt and Baras's Lemma 2", verdict])
         rows.append(["least probabilities", least])
     if found.primitive:
         exponent, bound = found.exponent, loop and loop.exponent_bound
         shown = "too costly to find" if exponent is None else number(exponent)
-        rows.append(["exponent", f"{shown} (the paper's bound is {bound})" if bound else shown])
+        rows.append(["exponent", f"{shown} (that lemma's bound is {bound})" if bound else shown])
     if periods := found.class_periods:
         rows.append(["closed classes", number(len(periods))])
         rows.append(["periods", some_of([number(period) for period in periods], 12)])
@@ -266,10 +267,10 @@ def _filter(found: FilterFigures) -> Section:
         sentences += [
             f"In {found.runs:,} simulated runs, filters started sure of '{found.starts[0]}' "
             f"and of '{found.starts[1]}' {forgets}, closing by a factor of "
-            f"{number(found.rate, 3)} a step (Proposition 5).",
+            f"{number(found.rate, 3)} a step (Frankpitt and Baras's Proposition 5).",
             f"Once settled, the filter gives its likeliest state {found.mean_confidence:.0%} on "
             f"average. Blurring the model moves its law by a Wasserstein distance of {blurs} "
-            "(Proposition 8).",
+            "(Frankpitt and Baras's Proposition 8).",
         ]
     else:
         sentences.append("Forgetting was not measured: the joint chain or the model is too large.")

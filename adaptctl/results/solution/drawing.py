@@ -1,4 +1,4 @@
-"""A policy graph as circles and arrows, laid out by stress majorisation."""
+"""A policy graph as circles and arrows."""
 
 from string import ascii_lowercase
 from typing import Any
@@ -6,37 +6,15 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
-from matplotlib.patches import FancyArrowPatch
-from scipy.sparse.csgraph import shortest_path
 
-from adaptctl.arrays import Floats, Table
+from adaptctl.arrays import Table
+from adaptctl.results.graph_layout import arc, layout, self_loop
 from adaptctl.results.solution.words import MAX_ROWS, outputs_label
 from adaptctl.results.style import COLOURS, MARKERS, new_figure, short
 
 NAMED_NODES = 10  # up to here, names are written in full
 WIDTH = 6.4  # inches
-BEND = 0.16
 _SHAPES = [marker for marker in MARKERS if marker in "osD"] + ["h", "p"]
-
-
-def layout(edges: list[tuple[int, int]], nodes: int) -> Floats:
-    """Points whose distances follow those along the edges, lying wide, with node 0 to the left."""
-    if nodes == 1:
-        return np.zeros((1, 2))
-    source, target = np.array(edges).T
-    lengths, degree = np.zeros((nodes, nodes)), np.bincount(np.append(source, target))
-    lengths[source, target] = np.sqrt(degree[source] + degree[target])  # hubs need room
-    wanted = shortest_path(lengths, directed=False)
-    weight = (1 - np.eye(nodes)) / (wanted + np.eye(nodes)) ** 2
-    inverse = np.linalg.pinv(np.diag(weight.sum(axis=1)) - weight)
-    points = np.random.default_rng(0).normal(size=(12, nodes, 2))
-    for _ in range(150):
-        apart = np.linalg.norm(points[:, :, None] - points[:, None], axis=3)
-        pull = weight * wanted / np.maximum(apart, 1e-9)
-        points = inverse @ (pull.sum(axis=2)[..., None] * points - pull @ points)
-    best = points[(weight * (apart - wanted) ** 2).sum(axis=(1, 2)).argmin()]
-    best = best @ np.linalg.svd(best, full_matrices=False)[2].T
-    return np.asarray(best * np.where(best[0] > 0, -1, 1))
 
 
 def letter(output: int) -> str:
@@ -58,19 +36,15 @@ def draw_graph(
     radius, size = (0.2, 7.5) if in_full else (0.11, 6.5)
     height = float(np.clip(1.2 + 0.55 * nodes, 2.0, 6.8))
     figure, axes = new_figure(height=height + 0.4)
-    points = layout([edge for edge in edges if edge[0] != edge[1]], nodes)
-    points -= (points.max(axis=0) + points.min(axis=0)) / 2
-    spread = np.ptp(points, axis=0)
-    room = np.array([WIDTH, height]) - (9 * radius, 7 * radius)
-    points *= room / np.maximum(spread, 0.3 * spread.max() or 1.0)
+    points = layout(list(edges), nodes, np.array([WIDTH, height]) - (9 * radius, 7 * radius))
 
     few = len(outputs) <= 6  # then an arrow has the colour of its first output
     box = {"facecolor": "white", "edgecolor": "none", "pad": 0.6, "alpha": 0.85}
     for (node, after), shown in edges.items():
         arrow, spot = (
-            _loop(points, node, radius)
+            self_loop(points, node, radius)
             if node == after
-            else _arc(points[node], points[after], radius, 0.38 if in_full else 0.3)
+            else arc(points[node], points[after], radius, 0.38 if in_full else 0.3)
         )
         arrow.set_color(colour := COLOURS[shown[0] % len(COLOURS)] if few else "#555555")
         axes.add_patch(arrow)
@@ -107,30 +81,3 @@ def draw_graph(
     figure.legend(handles=handles[:20], loc="outside lower center", ncols=5)
     key = ", ".join(f"{letter(y)} is '{name}'" for y, name in enumerate(outputs[:MAX_ROWS]))
     return figure, "" if in_full else f" Outputs are lettered in order: {key}."
-
-
-def _arrow(start: Floats, end: Floats, bend: float, gap: float) -> FancyArrowPatch:
-    return FancyArrowPatch(
-        tuple(start),
-        tuple(end),
-        connectionstyle=f"arc3,rad={bend}",
-        arrowstyle="-|>",
-        mutation_scale=9,
-        shrinkA=gap,
-        shrinkB=gap,
-        linewidth=0.7,
-    )
-
-
-def _arc(start: Floats, end: Floats, radius: float, at: float) -> tuple[FancyArrowPatch, Floats]:
-    """With the point a share `at` along it."""
-    middle = (start + end) / 2 + BEND * (end - start)[::-1] * (1, -1)
-    spot = (1 - at) ** 2 * start + 2 * at * (1 - at) * middle + at**2 * end
-    return _arrow(start, end, BEND, 78 * radius), spot
-
-
-def _loop(points: Floats, node: int, radius: float) -> tuple[FancyArrowPatch, Floats]:
-    """Above or below the node, on the side away from the middle."""
-    side = 1.0 if points[node, 1] >= -1e-6 else -1.0
-    start, end = (points[node] + radius * np.array([x, side]) for x in (0.55 * side, -0.55 * side))
-    return _arrow(start, end, 1.7, 0), points[node] + (0, side * (2 * radius + 0.08))

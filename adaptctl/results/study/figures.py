@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints, Table
+from adaptctl.results.labels import label_points
 from adaptctl.results.study.result import StoredStudy
 from adaptctl.results.study.words import WORDS, short_keys, shown_value
 from adaptctl.results.style import COLOURS, DASHES, MARKERS, Plot, log_axis, name_rows, new_figure
@@ -203,18 +204,9 @@ def _frontier(study: _Study, name: str) -> Plot:
         options = {"label": "frontier", "rasterized": rows.size > MAX_VECTOR_POINTS} | style
         if rows.size:
             axes.errorbar(mean[rows], risk[rows], *bars, elinewidth=0.6, **options)
-    spans = [np.ptp(limits) for limits in (axes.get_xlim(), axes.get_ylim())]
-    labelled: list[int] = []
-    for cell in [*edge, *(beaten if study.count <= MAX_LABELS else ())][: 4 * MAX_LABELS]:
-        apart = np.maximum(
-            np.abs(mean[labelled] - mean[cell]) / spans[0] / (0.012 * (2 + len(study.label(cell)))),
-            np.abs(risk[labelled] - risk[cell]) / spans[1] / 0.05,
-        )
-        if np.isfinite(mean[cell] + risk[cell]) and (apart > 1).all():
-            labelled.append(cell)
-            point = (mean[cell], risk[cell])
-            axes.annotate(study.label(cell), point, (5, 4), textcoords="offset points", fontsize=8)
     axes.margins(0.1)
+    named = [*edge, *(beaten if study.count <= MAX_LABELS else ())][: 4 * MAX_LABELS]
+    label_points(axes, mean, risk, {cell: study.label(cell) for cell in named})
     axes.set(xlabel="average cost", ylabel=WORDS[name])
     figure.legend(loc="outside upper center", ncols=2)
     return Plot(
