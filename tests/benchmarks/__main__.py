@@ -10,17 +10,15 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from tests.benchmarks.harness import rows
+
 PREFACE = """# Benchmarks
 
-In an environment with the extra `benchmark`, this command prints this page:
-
-```text
-python -m tests.benchmarks
-```
-
-Name one, such as `planner`, to run it alone. Peers run beside adaptctl in the same run. Rows on
-public `.POMDP` files need those files in `../shared/reference`. Here the sections were run one by
-one, most with another on the second core, and `regret` with `ADAPTCTL_SEEDS=6`.
+With the extra `benchmark`, `python -m tests.benchmarks` prints this page; name a section, such as
+`planner`, to run it alone. Public models and data are read from `../shared/reference`. Unless a
+section says otherwise, settings are the defaults, peers run alongside, and times are CPU time on
+one core with kernels already compiled. Here the sections were run one by one,
+most with another on the second core, and `regret` with `ADAPTCTL_SEEDS=6`.
 """
 
 
@@ -40,10 +38,10 @@ def run_one(name):
     module = import_module(f"tests.benchmarks.bench_{name}")
     title, _, method = module.__doc__.partition("\n")
     print(f"## {title.rstrip('.')}\n\n{method.strip()}\n")
-    print("| Figure | Measured | Target | Result | Detail |\n|---|---|---|---|---|")
+    print("| Figure | Measured (target) | Detail |\n|---|---|---|")
     with threadpool_limits(1):
-        for figure in module.measure():
-            print(figure.row(), flush=True)
+        for row in rows(module.measure()):
+            print(row, flush=True)
     print()
 
 

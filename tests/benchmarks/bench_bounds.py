@@ -1,13 +1,9 @@
 """Planning past the exact budget
 
-Public models are solved with default settings. Each solve runs in its own process, with kernels
-already compiled; its CPU time and peak memory include Python's start and reading the file. Risk-
-averse means gamma equal to the cost span. A plan's simulated value comes from 2,000 episodes, and
-its distance is the number of standard errors by which that lies outside the proven bounds.
-
-The race is to both of SARSOP's last recorded bounds, as it prints them, in CPU time after loading.
-Our time is that of a whole solve, at the least effort in a doubling series that reaches them.
-SARSOP's `pomdpsol` runs here if it is on PATH; otherwise its recorded times are used.
+The race is to both of SARSOP's last recorded bounds, and neither side's time includes loading.
+Ours is a whole solve, at the least effort in a doubling series that reaches them. SARSOP is stopped
+at 1.5 times its recorded time. Other rows include starting Python and reading the file. Risk-averse
+means gamma equal to the cost span.
 """
 
 import gzip
@@ -27,7 +23,7 @@ import adaptctl
 from adaptctl.formats.pomdp import read_pomdp
 from adaptctl.planning.moving_horizon import Planner
 from adaptctl.planning.problem import new_problem
-from tests.benchmarks.harness import REFERENCE, Figure, cpu_seconds
+from tests.benchmarks.harness import REFERENCE, Figure, cpu_seconds, worst
 
 EPISODES = 2000
 PATIENCE = 1.5  # times its recorded time, after which SARSOP is stopped and counts as there
@@ -78,25 +74,26 @@ def sarsop_seconds(name, goal, recorded):
 
 
 def race():
-    here, ratios = shutil.which("pomdpsol") and sys.platform == "linux", []
+    here, times = shutil.which("pomdpsol") and sys.platform == "linux", {}
     for name, record in json.loads((REFERENCE / "large" / "sarsop.json").read_text()).items():
         recorded, *goal = record["sarsop"][-1]
         ours = our_seconds(name, goal)
-        theirs = sarsop_seconds(name, goal, recorded) if here else recorded
-        ratios.append(theirs / ours)
-        short = theirs > PATIENCE * recorded
-        source = "as recorded" if not here else "here, when it was stopped" if short else "here"
-        detail = f"{goal} in {ours:.3f} s; SARSOP {theirs:.2f} s {source}"
-        yield Figure(f"{name}: sooner than SARSOP", ratios[-1], "times", (">=", 2), detail)
-    mean = np.exp(np.log(ratios).mean())
-    yield Figure("Sooner than SARSOP, geometric mean", mean, "times", (">=", 10))
+        times[name] = (sarsop_seconds(name, goal, recorded) if here else recorded), ours
+    ratios = {name: theirs / ours for name, (theirs, ours) in times.items()}
+    theirs, ours = np.sum(list(times.values()), axis=0)
+    detail = (
+        f"{ours:.2f} against {theirs:.1f} s in all; SARSOP {'run here' if here else 'recorded'}"
+    )
+    mean = np.exp(np.log(list(ratios.values())).mean())
+    yield Figure("Sooner than SARSOP, geometric mean", mean, "times", (">=", 10), detail)
+    yield worst("The same, least", ratios, "times", (">=", 2))
 
+    gaps, seconds = {}, {}
     for name in ("mit", "pentagon"):
-        seconds, _, low, high, _, _ = solve_apart(name, "inf", "neutral")
-        yield Figure(
-            f"{name}: proven gap", high - low, "", ("<=", 0.03), f"[{low:.4f}, {high:.4f}]"
-        )
-        yield Figure(f"{name}: time", seconds, "s", ("<=", 10))
+        seconds[name], _, low, high, _, _ = solve_apart(name, "inf", "neutral")
+        gaps[name] = high - low
+    yield worst("Widest proven gap", gaps, "", ("<=", 0.03))
+    yield worst("Their time", seconds, "s", ("<=", 10))
     seconds, megabytes, low, high, _, _ = solve_apart("RockSample_7_8", "inf", "neutral")
     detail = f"[{low:.2f}, {high:.2f}] in {seconds:.1f} s"
     yield Figure("RockSample_7_8: memory", megabytes, "MB", ("<=", 500), detail)
@@ -143,26 +140,22 @@ def measure():
     yield from race()
 
     seconds, _, low, high, _, _ = solve_apart("hallway", "inf", "neutral")
-    published = "SARSOP was recorded at [0.98, 1.21] after 10 s"
-    yield Figure("hallway, infinite horizon: time", seconds, "s", ("<=", 5))
-    yield Figure("hallway, infinite horizon: plan's value", low, "", (">=", 0.98), published)
-    yield Figure("hallway, infinite horizon: upper bound", high, "", ("<=", 1.3))
+    yield Figure("hallway: time", seconds, "s", ("<=", 5))
+    yield Figure("hallway: plan's value", low, "", (">=", 0.98))
+    yield Figure("hallway: upper bound", high, "", ("<=", 1.3))
 
-    for name in ("hallway", "tag_avoid"):
-        for risk in ("neutral", "averse"):
-            seconds, megabytes, low, high, mean, error = solve_apart(name, "30", risk)
-            case = f"{name}, horizon 30, risk-{risk}"
-            detail = f"bounds [{low:.3f}, {high:.3f}], simulated {mean:.3f} ± {error:.3f}"
-            distance = max(low - mean, mean - high, 0) / error
-            yield Figure(f"{case}: time", seconds, "s", ("<=", 30))
-            yield Figure(f"{case}: memory", megabytes, "MB", ("<=", 1000))
-            yield Figure(f"{case}: distance", distance, "s.e.", ("<=", 4), detail)
+    names, risks = ("hallway", "tag_avoid"), ("neutral", "averse")
+    solved = [solve_apart(name, "30", risk) for name in names for risk in risks]
+    seconds, megabytes, low, high, mean, error = np.transpose(solved)
+    outside = (np.maximum(low - mean, mean - high).clip(0) / error).max()
+    cases = "worst of hallway and tag_avoid, risk-neutral and averse"
+    yield Figure("Horizon 30: time", seconds.max(), "s", ("<=", 30), cases)
+    yield Figure("Horizon 30: memory", megabytes.max(), "MB", ("<=", 1000))
+    name = f"Horizon 30: {EPISODES:,} episodes miss the bounds by"
+    yield Figure(name, outside, "standard errors", ("<=", 4))
 
-        planner = Planner(new_problem(*read_pomdp(path_of(name)), 10, np.inf), "point-based")
-        seconds = cpu_seconds(planner.plan)
-        yield Figure(f"{name}, horizon 10: warm point-based replan", 1000 * seconds, "ms")
-    seconds = cpu_seconds(lambda: read_pomdp(path_of("tag_avoid")))
-    yield Figure("Reading tag_avoid (408 kB)", 1000 * seconds, "ms")
+    planner = Planner(new_problem(*read_pomdp(path_of("tag_avoid")), 10, np.inf), "point-based")
+    yield Figure("tag_avoid: a replan at horizon 10", 1000 * cpu_seconds(planner.plan), "ms")
 
 
 if __name__ == "__main__":

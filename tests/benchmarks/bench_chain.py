@@ -1,9 +1,8 @@
-"""Ergodic diagnostics.
+"""Joint chains of a machine that wears.
 
-The chains are joint chains of a machine that wears, under its Gibbs policy. QuantEcon's MarkovChain
-gets the dense matrix, and so does `analyse_chain`. For ARPACK the time includes building the sparse
-matrix; ours includes proving an error bound. Whole commands run in fresh processes, with kernels
-already compiled. Times are CPU seconds on one core.
+Each side finds the stationary distribution. QuantEcon gets the dense matrix, and ARPACK's time
+includes building the sparse one. Ours includes proving an error bound. `diagnose` rows are whole
+processes.
 """
 
 import subprocess
@@ -16,7 +15,6 @@ from scipy.sparse.linalg import eigs
 
 import adaptctl
 from adaptctl.analysis.ergodicity.joint_chain import evaluate, joint_chain
-from adaptctl.analysis.ergodicity.snapshot import snapshot, snapshot_seconds
 from adaptctl.loop.simulation import Simulation
 from adaptctl.markov.long_run import LongRun
 from tests.benchmarks.harness import Figure, cpu_seconds
@@ -85,7 +83,7 @@ def beside_quantecon():
         assert np.abs(work()[0] - law).sum() < 1e-10 and work()[1] == period
         seconds = cpu_seconds(work)
         detail = f"{1e3 * seconds:.2f} ms against {theirs:.2f} s"
-        title = f"Law and period of 2,048 states {name}, beside QuantEcon"
+        title = f"2,048 states {name}, over QuantEcon"
         yield Figure(title, theirs / seconds, "x", (">=", 100), detail)
 
 
@@ -101,21 +99,11 @@ def beside_arpack():
     assert np.abs(law_and_period(model, controller)[0] - law).sum() < 1e-8
     seconds = cpu_seconds(lambda: law_and_period(model, controller), repeats=2)
     detail = f"{seconds:.2f} s against {theirs:.2f} s"
-    yield Figure("Law of 1,048,576 states, beside ARPACK", theirs / seconds, "x", (">=", 5), detail)
+    yield Figure("1,048,576 states, over ARPACK", theirs / seconds, "x", (">=", 5), detail)
 
 
 def small_chains():
     scenario = adaptctl.load("machine-repair", {"estimator.method": "none", "run.steps": 10**7})
-    policy = scenario.new_policy(MACHINE)
-    controller, estimate = policy.finite_memory(), snapshot_seconds(MACHINE, policy)
-    for name, work in {
-        "A run's snapshot": lambda: snapshot(
-            MACHINE, MACHINE_COSTS, policy, np.arange(99), estimate
-        ),
-        "Cost, variance and rate": lambda: evaluate(MACHINE, MACHINE_COSTS, controller, 5.0),
-    }.items():
-        yield Figure(f"{name} of 432 states", 1e3 * cpu_seconds(work), "ms")
-
     exact = evaluate(MACHINE, MACHINE_COSTS, scenario.new_policy(scenario.guess).finite_memory())
     costs = Simulation(scenario, engine="compiled").trace_until(10**7).cost
     batches = costs.reshape(-1, 2000).mean(axis=1)
@@ -124,8 +112,8 @@ def small_chains():
         ("Mean", costs.mean(), exact.average_cost, np.sqrt(variance / len(costs))),
         ("Variance", 2000 * batches.var(), variance, variance * np.sqrt(2 / len(batches))),
     ):
-        title, detail = f"{name} of 10 million steps, off by", f"{seen:.5f} against {predicted:.5f}"
-        yield Figure(title, abs(seen - predicted) / error, "standard errors", ("<=", 3), detail)
+        title = f"{name} of 10 million steps, off by"
+        yield Figure(title, abs(seen - predicted) / error, "standard errors", ("<=", 3))
 
 
 def in_a_new_process(scenario):
@@ -149,7 +137,7 @@ def measure():
     yield from beside_arpack()
     yield from small_chains()
     seconds, memory = in_a_new_process(adaptctl.load("machine-repair", {"controller.window": 8}))
-    name = "diagnose machine-repair at window 8 (3,359,232 states)"
+    name = "`diagnose`, 3,359,232 states"
     yield Figure(name, seconds, "s", ("<=", 30), f"{memory:.2f} GB")
     seconds, memory = in_a_new_process(machine(6, 3, 8))
-    yield Figure("diagnose 10,077,696 states", memory, "GB", ("<=", 2), f"{seconds:.0f} s")
+    yield Figure("`diagnose`, 10,077,696 states", memory, "GB", ("<=", 2), f"{seconds:.0f} s")

@@ -1,8 +1,8 @@
 """Commands.
 
-Wall time of the whole process, with its peak memory. "Cold" starts from an empty kernel cache,
-which each command meets once after installation. Other rows are warm, and the best of two. "API"
-is the CPU time of the same call, repeated inside one Python process. Logs are simulated.
+Wall time of the whole process, on `machine-repair` or the bundled 2,000-row log. "Cold" starts
+from an empty kernel cache. "Larger" is ten times the steps, horizon or rows, or window 5.
+"API" is the same call, repeated inside one process.
 """
 
 import os
@@ -70,9 +70,8 @@ def cases(folder):
     ]
 
 
-def figure(command, measured, target=None, suffix="", detail=""):
+def figure(name, measured, target=None, detail=""):
     seconds, memory = measured
-    name = f"`{command.partition(' --output')[0]}`{suffix}"
     return Figure(name, seconds, "s", target and ("<=", target), f"{memory:.0f} MB{detail}")
 
 
@@ -91,21 +90,18 @@ def measure():
         (folder / "long-log.csv").write_text(header + "".join(rows) * 10)
         usual = [command for command, _ in cases(folder)[::2]]
 
-        yield figure("--help", warm("--help"), 0.4)
+        yield figure("`--help`", warm("--help"), 0.4)
         for command in [*usual[:-1], "run inspection"]:
             cold = timed(command, folder, ADAPTCTL_CACHE=tempfile.mkdtemp(dir=folder))
-            yield figure(command, cold, 40 if command.startswith("run") else None, ", cold")
-        yield figure("run machine-repair --out DIR", warm("run machine-repair --out DIR"))
+            name = command.split()[0] if command in usual else command
+            yield figure(f"`{name}`, cold", cold, 40 if command.startswith("run") else None)
+        yield figure("`run --out`", warm("run machine-repair --out DIR"))
         seconds, memory = warm("run machine-repair --set run.steps=100000000 --out DIR")
-        yield Figure(
-            "Memory of a run of 1e8 steps with `--out`",
-            memory,
-            "MB",
-            ("<=", 500),
-            f"{seconds:.0f} s",
-        )
+        yield Figure("The same, 1e8 steps", memory, "MB", ("<=", 500), f"{seconds:.0f} s")
         # A child's peak memory starts from its parent's, so the API is loaded only after these.
         commands = [warm(command) for command, _ in cases(folder)]
-        for measured, (command, call) in zip(commands, cases(folder), strict=True):
-            api = f"; API {cpu_seconds(call, repeats=1):.2g} s"
-            yield figure(command, measured, 2.5 if command == usual[0] else None, detail=api)
+        calls = [cpu_seconds(call, repeats=1) for _, call in cases(folder)]
+        for k, command in zip(range(0, len(calls), 2), usual, strict=True):
+            larger = f"larger {commands[k + 1][0]:.2g} s, API {calls[k + 1]:.2g} s"
+            detail = f"; API {calls[k]:.2g} s; {larger}"
+            yield figure(f"`{command.split()[0]}`", commands[k], None if k else 2.5, detail)

@@ -1,14 +1,13 @@
-"""Online estimators: the time of a step, and the error beside a batch fit.
+"""Online estimators, corrected and as printed.
 
-A step is timed by replaying open-loop data, without plant or controller. Errors are root mean
-squares over 16 random sticky models at 100,000 steps, from a guess blurred by a half, divided by
-those of a batch fit that starts at the truth. Ford and Moore's errors are over 4 runs.
+A step is timed on open-loop data, without plant or controller. Errors are root mean squares at
+100,000 steps. Ratios are to a batch fit that starts at the truth, over 16 random sticky models and
+from a guess blurred by a half. Ford and Moore's experiments give the transitions' error in 4 runs.
 """
 
 import numpy as np
 
 import adaptctl
-from adaptctl.analysis.convergence.ode_method import analyse_learning
 from adaptctl.estimation.assessment import parameter_rmse
 from adaptctl.estimation.batch.fit import fit_from
 from adaptctl.estimation.methods import new_estimator
@@ -47,47 +46,47 @@ def pooled(estimates, truths):
     return np.sqrt(np.mean(np.square(errors)))
 
 
+def ford_moore(experiment, method, as_printed):
+    scenario = adaptctl.load(f"ford-moore-{experiment}")
+    table = {"method": method, "known": scenario.estimator.known, "as_printed": as_printed}
+    streams = [draw_stream(scenario.model, 100_000, seed) for seed in range(4)]
+    estimates = [learned(scenario.guess, stream, **table).transition for stream in streams]
+    return np.sqrt(np.mean(np.square(np.array(estimates) - scenario.model.transition)))
+
+
 def measure():
-    for method in ("frankpitt-baras", "online-em", "ls", "els", "rspe"):
-        seconds = step_seconds(MACHINE, MACHINE_GUESS, 300_000, method=method)
-        target = ("<=", 250) if method == "frankpitt-baras" else None
-        yield Figure(f"A step of {method} on machine-repair", 1e9 * seconds, "ns", target)
+    nanoseconds = {
+        method: 1e9 * step_seconds(MACHINE, MACHINE_GUESS, 300_000, method=method)
+        for method in ("frankpitt-baras", "online-em", "ls", "els", "rspe")
+    }
+    own = nanoseconds.pop("frankpitt-baras")
+    others = ", ".join(f"{method} {time:.0f}" for method, time in nanoseconds.items())
+    yield Figure("A step of frankpitt-baras on machine-repair", own, "ns", ("<=", 250), others)
     for states, steps in ((32, 50_000), (320, 3000)):
         large = random_model(np.random.default_rng(0), states, 4, 16)
         seconds = step_seconds(large, large.blurred(0.5), steps)
-        yield Figure(f"A step of the default method at {states} dense states", 1e6 * seconds, "µs")
+        yield Figure(f"The default's step, {states} dense states", 1e6 * seconds, "µs")
 
     truths = [sticky_model(seed) for seed in range(16)]
     cases = [(truth, draw_stream(truth, 100_000, seed)) for seed, truth in enumerate(truths)]
     fits = [fit_from(t, Log.of(s.outputs, s.controls)).model.parameters for t, s in cases]
     batch = pooled(fits, truths)
-    for name, table in {
-        "frankpitt-baras": {"method": "frankpitt-baras"},
-        "frankpitt-baras as printed": {"method": "frankpitt-baras", "as_printed": True},
-        "online-em": {"method": "online-em"},
-        "online-em with a fixed lag": {"method": "online-em", "smoothing": "fixed-lag"},
-        "els": {"method": "els"},
-        "rspe": {"method": "rspe"},
-    }.items():
-        error = pooled([learned(t.blurred(0.5), s, **table) for t, s in cases], truths)
-        yield Figure(
-            f"Error of {name} over the batch fit's",
-            error / batch,
-            "x",
-            None,
-            f"{error:.4f} and {batch:.4f}",
-        )
 
-    first = adaptctl.load("ford-moore-1")
-    streams = [draw_stream(first.model, 1_000_000, seed) for seed in range(4)]
-    for printed in (False, True):
-        table = {"method": "els", "known": ["emission"], "as_printed": printed}
-        misses = [
-            learned(first.guess, s, **table).transition - first.model.transition for s in streams
-        ]
-        name = "Error of els" + " as printed" * printed + " on ford-moore-1 at a million steps"
-        yield Figure(name, np.sqrt(np.mean(np.square(misses))))
+    def ratio(**table):
+        return pooled([learned(t.blurred(0.5), s, **table) for t, s in cases], truths) / batch
 
-    machine = adaptctl.load("machine-repair")
-    seconds = cpu_seconds(lambda: analyse_learning(machine), repeats=1)
-    yield Figure("The analysis of learning on machine-repair", seconds, "s")
+    printed = f"as printed {ratio(method='frankpitt-baras', as_printed=True):.3g}"
+    lagged = f"fixed-lag {ratio(method='online-em', smoothing='fixed-lag'):.3g}"
+    details = {"frankpitt-baras": printed, "online-em": lagged, "els": "", "rspe": ""}
+    for method, detail in details.items():
+        yield Figure(f"Error ratio, {method}", ratio(method=method), detail=detail)
+
+    for experiment, method in (
+        (1, "els"),
+        (1, "rspe"),
+        (2, "rpe"),
+        *((k, "rspe") for k in (3, 4, 5)),
+    ):
+        corrected, printed = (ford_moore(experiment, method, form) for form in (False, True))
+        name = f"ford-moore-{experiment}, {method}"
+        yield Figure(name, corrected, detail=f"as printed {printed:.2g}")

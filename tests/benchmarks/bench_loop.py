@@ -1,8 +1,8 @@
 """The closed loop.
 
-Step rates are by CPU time on one core, warm, for whole calls of `adaptctl.run` unless a row says
-otherwise. The SimPy peer is three empty processes that pass a token through three Stores. The
-pomdp-py peer simulates Tiger with exact belief updates and the same converged alpha vectors.
+Our rates are of whole calls of `adaptctl.run`, planning and logging included. The token ring is
+three empty SimPy processes. pomdp-py only simulates Tiger, with exact belief updates and our
+converged alpha vectors.
 """
 
 import time
@@ -13,7 +13,7 @@ import simpy
 import adaptctl
 from adaptctl.planning.exact.value_iteration import ExactPlanner
 from adaptctl.planning.problem import new_problem
-from tests.benchmarks.harness import Figure, cpu_seconds
+from tests.benchmarks.harness import Figure, cpu_seconds, worst
 
 TIGER = adaptctl.Model(
     [np.eye(2), np.full((2, 2), 0.5), np.full((2, 2), 0.5)],
@@ -66,7 +66,7 @@ def peer_tiger_rate(steps=20_000):
                 pomdp_py.update_histogram_belief(agent.cur_belief, action, seen, *models)
             )
 
-    return steps / cpu_seconds(simulate), len(alphas)
+    return steps / cpu_seconds(simulate)
 
 
 def rate(scenario, settings):
@@ -81,14 +81,13 @@ def ratio(name, own, peer, target):
 def measure():
     ring = 50_000 / cpu_seconds(lambda: token_ring(50_000))
     yield ratio(
-        "SimPy driver, machine-repair with rml, over the token ring",
+        "SimPy driver, machine-repair, over the ring",
         rate("machine-repair", {}),
         ring,
         0.5,
     )
 
-    peer, vectors = peer_tiger_rate()
-    yield Figure("pomdp-py on Tiger", peer, "steps/s", None, f"{vectors} vectors")
+    peer = peer_tiger_rate()
     greedy = {"horizon": HORIZON, "window": "full", "temperature": 0}
     long = {"run.steps": 5_000_000}
     yield ratio(
@@ -97,14 +96,14 @@ def measure():
         peer,
         100,
     )
-    yield ratio("Compiled driver, machine-repair with rml", rate("machine-repair", long), peer, 50)
+    yield ratio("Compiled driver, machine-repair", rate("machine-repair", long), peer, 50)
     each_step = {
         "estimator.method": "frankpitt-baras",
         "estimator.report_every": 1,
         "run.steps": 300_000,
     }
     yield ratio(
-        "The same with frankpitt-baras, replanning at every step",
+        "With frankpitt-baras, replanning every step",
         rate("machine-repair", each_step),
         peer,
         4,
@@ -116,12 +115,12 @@ def measure():
         ("machine-repair", 5_000_000),
         ("inspection", 60_000),
     ]
+    shares = {}
     for name, steps in cases:
         scenario = adaptctl.load(name, {"run.steps": steps})
         adaptctl.run(scenario)
         began = time.perf_counter()
         summary = adaptctl.run(scenario).summary
-        share = 100 * summary["logging_seconds"] / (time.perf_counter() - began)
-        yield Figure(
-            f"Logging's share of {name}, {steps:,} steps", share, "%", ("<=", 20), summary["engine"]
-        )
+        share = summary["logging_seconds"] / (time.perf_counter() - began)
+        shares[f"{name} at {steps:,}:"] = 100 * share
+    yield worst("Logging's largest share", shares, "%", ("<=", 20))

@@ -1,7 +1,7 @@
-"""How often a fit's check raises a false alarm, and how often it catches a wrong model.
+"""The model check.
 
 Each log is fitted with two states. The faults are a third state, stays of exactly 20 rows, noise
-with a correlation of 0.3 at lag 1, and a level that moves by half a standard deviation in all.
+with a correlation of 0.3, and a level that drifts by half a standard deviation.
 """
 
 import numpy as np
@@ -24,23 +24,14 @@ def failures(make, rows):
 def measure():
     for rows in (500, 100_000):
         alarms = [failed for make in RIGHT.values() for failed in failures(make, rows)]
-        detail = f"{sum(alarms)} of {len(alarms)} logs of {len(RIGHT)} kinds"
-        yield Figure(
-            f"Model check, false alarms, {rows:,} rows", np.mean(alarms), "", ("<=", 0.1), detail
-        )
-    for name, make in FAULTS.items():
-        caught = failures(make, 5_000)
-        detail = f"{sum(caught)} of {len(caught)} logs of 5,000 rows"
-        yield Figure(f"Model check, catches {name}", np.mean(caught), "", (">=", 0.9), detail)
+        detail = f"{sum(alarms)} of {len(alarms)} logs"
+        yield Figure(f"False alarms, {rows:,} rows", np.mean(alarms), "", ("<=", 0.1), detail)
+    caught = min(np.mean(failures(make, 5_000)) for make in FAULTS.values())
+    detail = f"{len(FAULTS)} kinds, each in {LOGS[5_000]} logs of 5,000 rows"
+    yield Figure("Least share of a fault caught", caught, "", (">=", 0.9), detail)
     if (path := REFERENCE / "data" / "turbofan_train_FD001.txt.gz").exists():
         data = np.loadtxt(path)
         table = {"unit": data[:, 0], "reading": data[:, 15]}
         fit = adaptctl.fit(table, "reading", 5, sequence="unit", chain=True, to_failure=True)
-        check = fit.model_check
-        yield Figure(
-            "Model check, rejects the turbofans' chain",
-            float(not check.passed),
-            "",
-            (">=", 1),
-            check.faults[0],
-        )
+        rejected = float(fit.model_check.passed is False)
+        yield Figure("Rejects a 5-state chain for the turbofans", rejected, "", (">=", 1))

@@ -1,10 +1,8 @@
-"""Studies: many runs at the driver's speed.
+"""Studies.
 
-The machine-repair scenario with rml, without the informed baseline and chain diagnostics. Each
-study is the whole `adaptctl study` command on all cores, from its start to its CSV files, with no
-report. The driver's rate is that of a warm run in this process, before and after. Overhead is all
-the processor time of the command and its workers, less the driver's own on the same runs. Memory is
-the peak of the sum over those processes.
+Each is the whole `study` command on `machine-repair` and all cores, without baseline, diagnostics
+or report. Overhead is the processor time beyond the compiled driver's own. Memory is summed over
+the processes.
 """
 
 import os
@@ -92,18 +90,17 @@ def measure():
     cores = local_cores()
     timings = [driver_seconds(100_000, t) for t in TEMPERATURES]
     command(10, 1, [0.2])
-    elapsed, busy, _, _ = command(100_000, 500, TEMPERATURES)
+    elapsed = command(100_000, 500, TEMPERATURES)[0]
     timings += [driver_seconds(100_000, t) for t in TEMPERATURES]
     alone = sum(timings) / len(timings)
     rates = f"{200 / elapsed:.3g} million steps a second, against {cores} x {0.1 / alone:.3g}"
-    name = "2,000 runs of 100,000 steps, share of the driver's rate times the cores"
+    name = "2,000 runs of 100,000 steps, share of the ideal rate"
     yield Figure(name, 100 * 2000 * alone / cores / elapsed, "%", (">=", 80), rates)
-    yield Figure("The same, the driver's share of processor time", 100 * 2000 * alone / busy, "%")
 
     temperatures = [round(0.1 + n / 500, 3) for n in range(100)]
     elapsed, busy, peak, _ = command(100, 1000, temperatures)
     overhead = 1000 * (busy / 100_000 - driver_seconds(100))
-    detail = f"{elapsed:.3g} s on the clock in all"
+    detail = f"{elapsed:.3g} s in all"
     yield Figure("100,000 runs of 100 steps, overhead a run", overhead, "ms", ("<=", 1), detail)
     yield Figure("The same, peak memory", peak / 1e9, "GB", ("<=", 1))
 

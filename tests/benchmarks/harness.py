@@ -2,11 +2,15 @@
 
 import operator
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
+
+import numpy as np
 
 REFERENCE = Path(__file__).resolve().parents[3] / "shared" / "reference"
 COMPARE = {">=": operator.ge, "<=": operator.le}
+SIGNS = {">=": "≥", "<=": "≤"}
 
 
 @dataclass(frozen=True)
@@ -17,15 +21,27 @@ class Figure:
     target: tuple[str, float] | None = None  # such as (">=", 50)
     detail: str = ""  # the measurements behind a ratio
 
-    def row(self):
-        target = verdict = ""
-        if self.target:
-            sign, bound = self.target
-            target = f"{sign} {bound:g}"
-            verdict = "met" if COMPARE[sign](self.value, bound) else "**missed**"
-        value = f"{self.value:,.0f}" if abs(self.value) >= 1000 else f"{self.value:.3g}"
-        measured = f"{value} {self.unit}".strip()
-        return f"| {self.name} | {measured} | {target} | {verdict} | {self.detail} |"
+
+def digits(value):
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+
+
+def worst(name, cases, unit, target):
+    """One row for several cases with one target: the value furthest on its wrong side."""
+    pick = np.min if target[0] == ">=" else np.max
+    detail = ", ".join(f"{case} {digits(value)}" for case, value in cases.items())
+    return Figure(name, pick(list(cases.values())), unit, target, detail)
+
+
+def rows(figures):
+    """Successive figures that differ only in their targets, such as two bounds, share a row."""
+    for figure, same in groupby(figures, lambda figure: replace(figure, target=None)):
+        targets = [each.target for each in same if each.target]
+        met = all(COMPARE[sign](figure.value, bound) for sign, bound in targets)
+        goal = ", ".join(f"{SIGNS[sign]}{bound:g}" for sign, bound in targets)
+        goal = f" ({goal}{'' if met else ', **missed**'})" if targets else ""
+        measured = f"{digits(figure.value)} {figure.unit}".strip().replace(" %", "%")
+        yield f"| {figure.name} | {measured}{goal} | {figure.detail} |"
 
 
 def cpu_seconds(work, repeats=3, at_least=0.05):
