@@ -25,14 +25,18 @@ def is_untuned(design: Design) -> bool:
     return design.controller.horizon == math.inf and design.controller.window == "full"
 
 
+def full_memory_form(design: Design) -> ClosedLoop:
+    cells = {} if is_untuned(design) else {"thresholds": None}
+    return greedy_form(design, horizon=math.inf, window="full", energy="q", **cells)
+
+
 class BestGraph:
     """Under the scenario's own criterion, whatever horizon and window it states."""
 
     def __init__(self, design: Design) -> None:
         assert design.costs is not None
         self._design, self._costs = design, design.costs
-        cells = {} if is_untuned(design) else {"thresholds": None}
-        self.full_memory = greedy_form(design, horizon=math.inf, window="full", energy="q", **cells)
+        self.full_memory = full_memory_form(design)
         self.objective, self._bounds = self.full_memory.objective, dict[Objective, float]()
 
     @cached_property

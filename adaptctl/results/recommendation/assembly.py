@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from adaptctl.analysis.closed_loop import greedy_form, rule_policy
+from adaptctl.analysis.closed_loop import rule_policy
 from adaptctl.analysis.comparison.advice import advise, strange_readings
-from adaptctl.analysis.comparison.best_graph import BestGraph, is_untuned
 from adaptctl.arrays import Floats, Table
 from adaptctl.formats.log import NamedLog
 from adaptctl.inference.smoothing import ImpossibleRow
@@ -18,6 +17,7 @@ from adaptctl.results.fit.states import States
 from adaptctl.results.recommendation.result import Recommendation, SequenceAdvice
 from adaptctl.scenario.load import naming
 from adaptctl.scenario.scenario import Scenario
+from adaptctl.scenario.stored_plans import stored_adviser
 
 NO_HISTORY = np.array([-1], np.int32), np.array([np.nan])
 RECENT = 10  # rows at the end of a sequence, in which a strange reading matters
@@ -40,9 +40,7 @@ def recommended(
         table = scenario.uncertainty
         unidentified = UncertaintyTable.checked(table).unidentified if table else []
         progress("Planning", 0, None)
-        greedy, nodes = greedy_form(scenario), None
-        if is_untuned(scenario):
-            greedy, nodes = BestGraph(scenario).advising()
+        greedy, nodes = stored_adviser(scenario)
         plan_gap = greedy.planned.plan_gap
 
     rows: list[SequenceAdvice] = []
