@@ -1,12 +1,10 @@
 """The exact planner beside pomdp-solve.
 
-Each timed case of the reference files is solved to its full horizon. Our time is warm CPU time
-from a model in memory to all stages, setting up the buffers included; pomdp-solve's is the CPU time
-of its process, with incremental pruning. It runs side by side when it is on PATH, and otherwise
-its recorded times stand in. "Per vector" divides by the vectors of all finished stages.
+Both sides go from the `.POMDP` file to the alpha vectors of the full horizon, by incremental
+pruning, in CPU time. Ours is a warm call, without Python's start; pomdp-solve's is its process.
+When pomdp-solve is not on PATH, only the 13 cases with recorded times are used.
 """
 
-import dataclasses
 import json
 import math
 import resource
@@ -55,70 +53,61 @@ def peer_seconds(file, horizon):
         return children() - before
 
 
-def timed_solve(model, costs, horizon, gamma, repeats=3):
-    """Seconds, the vectors of all stages, and the stages that the default budget finishes."""
-
-    def solve():
-        nonlocal planner
-        planner = ExactPlanner(new_problem(model, costs, horizon, gamma))
-        planner.plan(horizon)
-
-    planner = None
-    seconds = cpu_seconds(solve, repeats)
-    vectors = sum(len(planner.stage(n)[0]) for n in range(1, planner.finished + 1))
-    return seconds, vectors, planner.finished
+def solved(model, costs, horizon, gamma=math.inf):
+    planner = ExactPlanner(new_problem(model, costs, horizon, gamma))
+    planner.plan(horizon)
+    return planner
 
 
-def speed_up(name, horizon, ours, theirs, target=None):
-    detail = f"{1000 * ours:.3g} ms against {1000 * theirs:,.0f} ms"
-    return Figure(f"`{name}`, horizon {horizon}", theirs / ours, "times", target, detail)
+def recorded_cases():
+    entries = json.loads((FILES / "values.json").read_text())
+    return {
+        (file.removesuffix(".POMDP"), case["horizon"]): case["pomdp_solve_cpu_seconds"]
+        for file, entry in entries.items()
+        if (case := entry.get("timed"))
+    }
+
+
+def speed_up(name, horizon, recorded):
+    file = FILES / f"{name}.POMDP"
+    assert solved(*read_pomdp(file), horizon).finished == horizon
+    ours = cpu_seconds(lambda: solved(*read_pomdp(file), horizon))
+    return (recorded or peer_seconds(file, horizon)) / ours
 
 
 def against_the_peer():
-    side_by_side = shutil.which("pomdp-solve") is not None
-    cases, ratios = [], {}
-    for file, entry in json.loads((FILES / "values.json").read_text()).items():
-        if not (case := entry.get("timed")):
-            continue
-        name, horizon = file.removesuffix(".POMDP"), case["horizon"]
-        model, costs = read_pomdp(FILES / file)
-        ours, vectors, finished = timed_solve(model, costs, horizon, math.inf)
-        assert finished == horizon
-        theirs = case["pomdp_solve_cpu_seconds"]
-        if side_by_side:
-            theirs = peer_seconds(FILES / file, horizon)
-        cases.append(speed_up(name, horizon, ours, theirs, (">=", 10)))
-        averse, more, finished = timed_solve(model, costs, horizon, costs.span, repeats=1)
-        name += "" if finished == horizon else f" (the budget ends at stage {finished})"
-        ratios[name] = (averse / more) / (ours / vectors)
+    cases, source = recorded_cases(), "recorded times"
+    if shutil.which("pomdp-solve"):
+        cases, source = dict.fromkeys([*cases, *OTHER_CASES]), "side by side"
+    ratios = {case: speed_up(*case, recorded) for case, recorded in cases.items()}
+    ranked = sorted(ratios, key=ratios.get)
+    mean = statistics.geometric_mean(ratios.values())
+    yield Figure(f"Speed-up, geometric mean of {len(ratios)}", mean, "times", (">=", 50), source)
+    detail = ", ".join(f"{name}/{horizon} {ratios[name, horizon]:,.1f}" for name, horizon in ranked)
+    yield Figure("Speed-up, least", ratios[ranked[0]], "times", (">=", 10), f"By horizon: {detail}")
 
-    mean = statistics.geometric_mean(case.value for case in cases)
-    source = "run side by side" if side_by_side else "not on PATH, so its recorded times are used"
-    yield Figure("Speed-up, geometric mean", mean, "times", (">=", 50), f"pomdp-solve {source}")
-    yield from cases
 
-    name = "Cost per vector at gamma = span over that at inf"
-    yield Figure(
-        f"{name}, geometric mean", statistics.geometric_mean(ratios.values()), "", ("<=", 3)
-    )
-    worst = sorted(ratios, key=ratios.get, reverse=True)[:3]
-    detail = "; ".join(f"{case}: {ratios[case]:.1f}" for case in worst)
-    yield Figure(f"{name}, worst case", ratios[worst[0]], "", ("<=", 3), detail)
+def seconds_a_vector(model, costs, horizon, gamma):
+    planner = solved(model, costs, horizon, gamma)
+    vectors = sum(len(planner.stage(n)[0]) for n in range(1, planner.finished + 1))
+    return cpu_seconds(lambda: solved(model, costs, horizon, gamma), repeats=1) / vectors
 
-    for name, horizon in OTHER_CASES if side_by_side else ():
-        file = FILES / f"{name}.POMDP"
-        ours = timed_solve(*read_pomdp(file), horizon, math.inf)[0]
-        yield speed_up(name, horizon, ours, peer_seconds(file, horizon))
+
+def price_of_risk():
+    ratios = {}
+    for name, horizon in recorded_cases():
+        model, costs = read_pomdp(FILES / f"{name}.POMDP")
+        averse, neutral = (
+            seconds_a_vector(model, costs, horizon, gamma) for gamma in (costs.span, math.inf)
+        )
+        ratios[name] = averse / neutral
+    name, worst = "Time a vector, gamma = span over inf", max(ratios, key=ratios.get)
+    mean = statistics.geometric_mean(ratios.values())
+    yield Figure(f"{name}, geometric mean", mean, "", ("<=", 3))
+    yield Figure(f"{name}, worst", ratios[worst], "", ("<=", 3), worst)
 
 
 def in_the_loop():
-    for name in "tiger.95", "network", "paint.95", "bridge-repair":
-        model, costs = read_pomdp(FILES / f"{name}.POMDP")
-        costs = dataclasses.replace(costs, discount=1.0)
-        planner = ExactPlanner(new_problem(model.blurred(0.5), costs, 4, math.inf))
-        seconds = cpu_seconds(lambda planner=planner: planner.plan(3))
-        yield Figure(f"Replan from Python: `{name}` blurred, horizon 4", 1e6 * seconds, "µs")
-
     problem = new_problem(*read_pomdp(FILES / "tiger.95.POMDP"), 10, math.inf)
     planner = ExactPlanner(problem)
     ahead = new_lookahead(problem, planner.stage(planner.plan(9))[0])
@@ -136,6 +125,7 @@ def replan_often(problem, work, vectors):
 def measure():
     if FILES.is_dir():
         yield from against_the_peer()
+        yield from price_of_risk()
         yield from in_the_loop()
     problem = new_problem(MACHINE, MACHINE_COSTS, 4, 5.0)
     state = problem, new_envelope_work(problem), np.empty((64, 2))
