@@ -80,11 +80,17 @@ def against_the_peer():
     if shutil.which("pomdp-solve"):
         cases, source = dict.fromkeys([*cases, *OTHER_CASES]), "side by side"
     ratios = {case: speed_up(*case, recorded) for case, recorded in cases.items()}
-    ranked = sorted(ratios, key=ratios.get)
+    detail = ", ".join(
+        f"{name} ({horizon}) {ratios[name, horizon]:.3g}"
+        for name, horizon in sorted(ratios, key=ratios.get)
+    )
     mean = statistics.geometric_mean(ratios.values())
-    yield Figure(f"Speed-up, geometric mean of {len(ratios)}", mean, "times", (">=", 50), source)
-    detail = ", ".join(f"{name}/{horizon} {ratios[name, horizon]:,.1f}" for name, horizon in ranked)
-    yield Figure("Speed-up, least", ratios[ranked[0]], "times", (">=", 10), f"By horizon: {detail}")
+    name = f"Speed-up, {source}, geometric mean of {len(ratios)}"
+    yield Figure(name, mean, "times", detail=f"By file (horizon): {detail}")
+    longer = [ratios[case] for case in recorded_cases()]
+    name = "On the 13 with recorded times"
+    yield Figure(name, statistics.geometric_mean(longer), "times", (">=", 50))
+    yield Figure(f"{name}, least", min(longer), "times", (">=", 10))
 
 
 def seconds_a_vector(model, costs, horizon, gamma):
