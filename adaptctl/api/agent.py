@@ -12,10 +12,9 @@ import numpy as np
 from adaptctl.analysis.regret.parts import CostCheck
 from adaptctl.errors import InputError, located
 from adaptctl.estimation.online.contract import HIDDEN
-from adaptctl.estimation.online.posterior import online_posterior
 from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
 from adaptctl.loop import protocols
-from adaptctl.loop.episodes import check_episodes, restarter
+from adaptctl.loop.episodes import check_episodes, end_episode, restarter
 from adaptctl.loop.identity import check_same_parts, described
 from adaptctl.loop.noise import Role, stream
 from adaptctl.loop.outputs import by_name, checked_index, checked_output, indexed_output
@@ -122,11 +121,13 @@ class Agent:
         self.observe(output, control, cost=cost)
         return self.act()
 
-    def end_episode(self) -> str:
+    def end_episode(self, *, cost: float | None = None) -> str:
         """In place of `step`, when the plant has reached a terminal state: start the next."""
         if self._restart is None:
             raise InputError("model.terminal: names no state that ends an episode")
-        self.act()
+        paid = _checked_cost(cost, self.scenario.estimator.sees_costs)
+        applied = self.scenario.model.controls.index(self.act())
+        end_episode(self._estimator, self._controller, applied, paid)
         self._restart()
         self.steps, self._chosen = self.steps + 1, None
         return self.act()
@@ -158,10 +159,10 @@ class Agent:
 
     @property
     def posterior(self) -> Posterior | None:
-        """How sure `estimate` is; None unless the estimator is `rml`."""
+        """How sure `estimate` is; None unless the estimator is `bayesian` or `rml`."""
         if not isinstance(self._estimator, BuiltInEstimator):
             return None
-        return online_posterior(self._estimator.state, self.scenario.guess)
+        return self._estimator.posterior()
 
     @property
     def set_aside(self) -> int:

@@ -16,7 +16,7 @@ from adaptctl.model.parametric import ParametricModel
 from adaptctl.model.tied_map import map_of
 
 MAX_BAYESIAN_ENTRIES = 25_000
-FOR_SEVERAL = ("rml", "online-em")  # sensors
+FOR_SEVERAL = ("rml", "online-em", "bayesian")  # sensors
 MODULES = {
     "rml": "rml",
     "none": "frozen",
@@ -47,7 +47,7 @@ def resolve(settings: EstimatorSettings, guess: Model, explores: bool = False) -
     if guess.sensors and settings.method not in FOR_SEVERAL:
         raise InputError(
             f"estimator.method: '{settings.method}' takes one sensor, whose readings do not depend "
-            f"on the control. Give a first guess, and choose {' or '.join(FOR_SEVERAL)}"
+            f"on the control. Choose one of: {', '.join(FOR_SEVERAL)}"
         )
     for key, methods in APPLIES_TO.items():
         given = getattr(settings, key) != EstimatorSettings.model_fields[key].default
@@ -78,14 +78,19 @@ def _suits_bayesian(settings: EstimatorSettings, guess: Model, explores: bool) -
         return True
     allowed = all("bayesian" in own for own in given) and settings.buffer != 0
     small = guess.transition.size <= MAX_BAYESIAN_ENTRIES
-    free = not (isinstance(guess, ParametricModel) or guess.sensors)
-    return allowed and small and free and (explores or settings.states is not None)
+    wanted = explores or settings.states is not None
+    return allowed and small and wanted and not _is_correlated(guess)
+
+
+def _is_correlated(guess: Model) -> bool:
+    return bool(getattr(guess.sensor, "joint", None))
 
 
 def _check_bayesian(settings: EstimatorSettings, guess: Model) -> None:
-    if isinstance(guess, ParametricModel):
+    if _is_correlated(guess):
         raise InputError(
-            "estimator: 'bayesian', which alone sees costs, does not learn named parameters"
+            "estimator: 'bayesian', which alone sees costs and the ends of episodes, takes only "
+            "independent sensors. Remove model.correlations"
         )
     if guess.transition.size > MAX_BAYESIAN_ENTRIES:
         raise InputError(
@@ -128,5 +133,5 @@ def _check_known(settings: EstimatorSettings, guess: Model) -> None:
     if isinstance(guess, ParametricModel) and settings.method not in ("rml", "bayesian", "none"):
         raise InputError(
             f"estimator.method: '{settings.method}' learns each entry on its own, and would break "
-            "the ties of the model's parameters. Use 'rml'"
+            "the ties of the model's parameters. Use 'bayesian' or 'rml'"
         )

@@ -8,34 +8,49 @@ import numpy as np
 
 from adaptctl.arrays import Floats
 from adaptctl.errors import InputError
+from adaptctl.estimation.online.contract import HIDDEN
 from adaptctl.loop.design import Design
 from adaptctl.loop.noise import Role, stream
-from adaptctl.loop.parts import Parts
+from adaptctl.loop.parts import BayesianEstimator, Parts
 from adaptctl.model.sampling import sample_index
 from adaptctl.policies.contract import Policy
-from adaptctl.policies.window_policy import WindowPolicy
 
 
 def check_episodes(design: Design, own: Iterable[str]) -> None:
     """Refuse parts that cannot be told of an end."""
     for role in own:
         raise InputError(f"model.terminal: your own {role} cannot be told that an episode ended")
-    if design.estimator.method != "none" and design.controller.method != "informed":
+    method = design.estimator.method
+    if method == "none" or design.controller.method == "informed":
+        return
+    if method != "bayesian":
         raise InputError(
-            "estimator: cannot learn online with model.terminal. Fit a log of episodes, and "
-            'control with that model; or set estimator.method = "none"'
+            f"estimator.method: '{method}' cannot be told that an episode ended, so with "
+            "model.terminal choose 'bayesian'"
+        )
+    plans = design.controller.method == "gibbs" and len(design.model.controls) > 1
+    if plans and not design.controller.explores_in_episodes:
+        raise InputError(
+            "controller: the Gibbs controller cannot learn with model.terminal. Remove its "
+            "horizon, window, temperature and cooling"
         )
 
 
 def restarter(fresh: Policy) -> Callable[[], None]:
     """What makes a policy forget every step. One that has no plan to keep is simply rewound."""
-    if isinstance(fresh, WindowPolicy):
-        return fresh.restart
-    return partial(fresh.restore, fresh.snapshot())
+    return getattr(fresh, "restart", None) or partial(fresh.restore, fresh.snapshot())
+
+
+def end_episode(estimator: object, policy: Policy, control: int, cost: float) -> None:
+    """Tell a learner of a step that reached a terminal state."""
+    if isinstance(estimator, BayesianEstimator):
+        if estimator.learner.end_episode(control, cost):
+            policy.set_model(estimator.estimate)
+        policy.observe(control, math.nan, cost)
 
 
 class EpisodeDriver:
-    """Nothing is learned or delayed, so a step needs no estimator and no messages."""
+    """Nothing is delayed, so a step needs no messages."""
 
     def __init__(self, design: Design, parts: Parts) -> None:
         if not design.timing.instant or design.timing.log_messages:
@@ -51,6 +66,8 @@ class EpisodeDriver:
         state, screen, stops = plant.state, self._parts.screen.check, design.model.stops.tolist()
         discount = design.costs.discount if design.costs else 1.0
         noise = stream(design.run.seed, replicate, Role.EPISODE, self.count)
+        estimator = self._parts.estimator
+        learns = isinstance(estimator, BayesianEstimator)
         for step in range(state.step, stop):
             place = step % draws.size
             control = policy.act(draws.item(place))
@@ -60,9 +77,13 @@ class EpisodeDriver:
                 self._count_episode()
                 state.recent.output[place] = math.nan
                 state.clock["state"] = sample_index(design.model.initial, noise.random())
+                end_episode(estimator, policy, control, cost)
                 self._restart()
-            else:
-                policy.observe(control, screen(control, output), cost)
+                continue
+            output = screen(control, output)
+            if learns and estimator.update(control, output, HIDDEN, HIDDEN, cost):
+                policy.set_model(estimator.estimate)
+            policy.observe(control, output, cost)
 
     def _count_episode(self) -> None:
         self.count, self.steps = self.count + 1, self.steps + self.age

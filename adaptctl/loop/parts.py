@@ -21,13 +21,14 @@ from adaptctl.loop.protocols import PROTOCOLS
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model, Parameters
 from adaptctl.model.outputs import Output, example_output, taking_vectors
+from adaptctl.model.posterior import Posterior
 from adaptctl.policies.contract import Policy
 from adaptctl.state import restore, snapshot
 
 
 class BuiltInEstimator:
     def __init__(self, settings: EstimatorSettings, guess: Model) -> None:
-        self.state = new_estimator(settings, guess)
+        self.state, self._guess = new_estimator(settings, guess), guess
         self.estimate: Parameters = self.state.estimate
         self.refit = refit_of(self.state, guess)
 
@@ -43,6 +44,11 @@ class BuiltInEstimator:
     def impossible_outputs(self) -> int:
         return int(self.state.counters[0]["impossible"])
 
+    def posterior(self) -> Posterior | None:
+        from adaptctl.estimation.online.posterior import online_posterior
+
+        return online_posterior(self.state, self._guess)
+
     def snapshot(self) -> dict[str, np.ndarray]:
         return snapshot(self.state, "estimator")
 
@@ -57,6 +63,9 @@ class BayesianEstimator(BuiltInEstimator):
         self.learner = Learner(settings, guess, costs)
         self.state, self.estimate = self.learner.state, self.learner.state.estimate
         self.refit = self.learner.refit
+
+    def posterior(self) -> Posterior | None:
+        return self.learner.posterior()
 
 
 def _refitting(record: Callable[..., bool], refit: Callable[[], None], *step: Any) -> bool:

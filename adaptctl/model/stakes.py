@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.model.costs import Costs
+from adaptctl.model.costs import FORBIDDING, Costs
 from adaptctl.model.families import CATEGORICAL
 from adaptctl.model.model import Model, Parameters
 
@@ -53,7 +53,7 @@ def mean_excess(model: Model, costs: Costs) -> Floats:
 
 def mean_costs(model: Parameters, costs: Costs) -> Floats:
     """(P, N), from dense tables, cheaply enough for a loop. A forbidden control counts as 0."""
-    paid = np.where(np.isfinite(costs.table), costs.table, 0.0)[costs.row]
+    paid = np.where(costs.table < FORBIDDING, costs.table, 0.0)[costs.row]
     by_move = (
         (paid * model.emission[:, None]).sum(axis=3) if costs.depend_on_output else paid[..., 0]
     )

@@ -50,6 +50,7 @@ POINTS, BACKUPS = (32, 128), 40  # of a plan; the most points come after many st
 LONGEST_WAIT = 2000  # steps between plans, for an estimator that has no episodes of its own
 CLOCK = np.dtype(
     [(name, np.int64) for name in ("pairs", "plans", "next_plan", "drawn_until", "held", "last")]
+    + [("began", np.int64)]  # the pairs before the plant last started, as after a terminal state
     + [(name, np.float64) for name in ("credit", "stake", "bonus", "explored_to")]
     + [(name, np.bool_) for name in ("outdated", "drawing")],
     align=True,
@@ -68,6 +69,7 @@ class ExploringState(NamedTuple):
     guide: Guide  # each plan replaces it
     latest: Parameters  # the newest estimate
     sigma: Floats
+    living: Floats  # (N,) 0 for a terminal state, which gives no output; else 1
     controls: Ints  # (RECALLED,) a ring
     outputs: Floats
     visits: Floats  # (P, N)
@@ -134,17 +136,22 @@ def _advance(state: ExploringState, control: int, output: float) -> None:
     for a in range(steps.begin[control], steps.begin[control + 1]):
         j = steps.state[a]
         shows = steps.emission[a, as_index(output)] if named else math.exp(likelihoods[j] - peak)
-        mass = moves.mass[a] * max(shows, FLOOR)
+        possible = shows > 0.0 if named else likelihoods[j] > -math.inf
+        mass = moves.mass[a] * max(shows, FLOOR) * state.living[j] if possible else 0.0
         sigma[j] += mass
         total += mass
+    if total == 0.0:
+        for a in range(steps.begin[control], steps.begin[control + 1]):
+            sigma[steps.state[a]] += moves.mass[a] * state.living[steps.state[a]]
+            total += moves.mass[a] * state.living[steps.state[a]]
     for j in range(sigma.size):
         sigma[j] = sigma[j] / total if total > 0.0 else 1.0 / sigma.size
 
 
 @kernel
 def _recall(state: ExploringState) -> None:
-    pairs = state.clock[0]["pairs"]
-    for t in range(max(pairs - RECALLED, 0), pairs):
+    clock = state.clock[0]
+    for t in range(max(clock["pairs"] - RECALLED, clock["began"]), clock["pairs"]):
         _advance(state, state.controls[t % RECALLED], state.outputs[t % RECALLED])
 
 
@@ -192,6 +199,7 @@ class ExploringPolicy(Policy):
             self._guide(Course(first, idle)),
             model.parameters.copy(),
             model.initial.copy(),
+            1.0 - model.stops,
             np.zeros(RECALLED, np.int64),
             np.zeros((RECALLED, *model.parameters.output_shape)),
             np.zeros(shape),
@@ -221,9 +229,14 @@ class ExploringPolicy(Policy):
         clock["drawing"] = clock["pairs"] < clock["drawn_until"]
         self._follow()
         self.state.sigma[:] = self._initial
-        if clock["pairs"] > RECALLED:
+        if clock["pairs"] - clock["began"] > RECALLED:
             self.state.sigma[:] = 1 / self._initial.size
         _recall(self.state)
+
+    def restart(self) -> None:
+        """The plant starts again. What was learned stays."""
+        self.state.clock["began"], self.state.clock["held"] = self.state.clock["pairs"], 0
+        self.state.sigma[:] = self._initial
 
     def _begin_episode(self) -> None:
         state, learner, settings = self.state, self._learner, self.setup.settings

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from adaptctl.arrays import Floats
 from adaptctl.errors import InputError, within
 from adaptctl.model import checks
 from adaptctl.model.families import COLUMNS
+from adaptctl.model.families.contract import Family
 from adaptctl.model.model import Model
+from adaptctl.model.sensors.family import Sensors
 from adaptctl.scenario.matrices import Table, model_table, read_model
 from adaptctl.scenario.schema import EstimatorTable, Matrices
 from adaptctl.scenario.sensors import SensorNumbers
@@ -62,8 +65,11 @@ def _guessed_sensors(
 def flat_guess(settings: EstimatorTable, truth: Model) -> Model:
     """For `estimator.states`. Of the truth it has names, and whether controls share a sensor."""
     states, (controls, _, width) = int(settings.states or 0), truth.emission.shape
-    if truth.sensors:
-        raise InputError("estimator.states: takes one sensor. Give estimator.guess or blur instead")
+    if truth.terminal and states != len(truth.states):
+        raise InputError(
+            f"estimator.states: should be {len(truth.states)}, the model's own number, since "
+            "model.terminal names some of them"
+        )
     for key in ("guess", "blur", "known"):
         if getattr(settings, key) not in (None, ()):
             raise InputError(
@@ -71,11 +77,21 @@ def flat_guess(settings: EstimatorTable, truth: Model) -> Model:
             )
     with within("estimator"):
         checks.check_size(states, controls, width)
-    row = np.full(width, 1 / width) if truth.outputs else truth.sensor.matching(*np.ones((2, 1)))
+    row = _flat_row(truth.sensor, width)
     sensor = truth.sensor.with_table(np.tile(row, (len(truth.parameters.emission), states, 1)))
     names = truth.states if states == len(truth.states) else None
     transition = np.full((controls, states, states), 1 / states)
-    return Model(transition, sensor, states=names, controls=truth.controls)
+    if not truth.terminal:
+        return Model(transition, sensor, states=names, controls=truth.controls)
+    transition[:, truth.is_terminal] = truth.transition[:, truth.is_terminal]
+    return Model(transition, sensor, **truth.structure)
+
+
+def _flat_row(sensor: Family, width: int) -> Floats:
+    if isinstance(sensor, Sensors):
+        rows = [_flat_row(block.family, len(block.outputs)) for block in sensor.blocks]
+        return np.pad(row := np.concatenate(rows), (0, width - row.size))  # with no correlations
+    return sensor.matching(*np.ones((2, 1)))[0] if sensor.columns else np.full(width, 1 / width)
 
 
 def seeing_costs(values: Table, has_table: bool) -> Table:

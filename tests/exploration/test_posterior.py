@@ -39,7 +39,8 @@ def test_the_e_step_is_the_sum_over_paths(readings, known):
     y[[3, 5]], paid[[3, 7]] = np.nan, np.nan
     costs = Costs.of(table) if known else None
     priors = priors_of(EstimatorSettings(), models[0], costs, 1.0)
-    history = History(KeptSteps(CONTROLS, y, paid), priors, costs, np.array([0.3, 0.7]))
+    first = models[0].with_parameters(models[0].parameters, [0.3, 0.7])
+    history = History(KeptSteps(CONTROLS, y, paid), priors, costs, first)
     tables = ModelTables(
         np.array([model.transition for model in models]),
         np.array([model.parameters.emission for model in models]),
@@ -76,7 +77,7 @@ def test_draws_have_the_mean_of_the_exact_posterior():
     y = np.array([0, 0, 1, 1, 1, 0, 1, 1])
     priors = priors_of(EstimatorSettings(strength=3), guess, None, 1.0)
     steps = KeptSteps(np.zeros(8, np.int64), y * 1.0, np.full(8, np.nan))
-    history = History(steps, priors, None, guess.initial)
+    history = History(steps, priors, None, guess)
 
     every = paths(8, 2)
     counts = np.tile(3 * np.array([guess.transition[0], guess.emission[0]]), (len(every), 1, 1, 1))

@@ -69,7 +69,7 @@ def test_a_restored_run_and_an_agent_make_the_same_choices(controller):
 
 
 @pytest.mark.parametrize(
-    "tables", [{"estimator": {"blur": 0.3}}, {"timing": {"output": {"delay": 1}}}]
+    "tables", [{"estimator": {"blur": 0.3, "method": "rml"}}, {"timing": {"output": {"delay": 1}}}]
 )
 def test_what_cannot_hear_of_an_end_is_refused(tables):
     with pytest.raises(InputError, match=r"model\.terminal"):

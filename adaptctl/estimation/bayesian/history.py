@@ -5,25 +5,22 @@ A realised cost that is in the table of known costs multiplies the likelihood by
 level and a variance for each control and state.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptctl._numba.simd import aligned_zeros
-from adaptctl.arrays import Floats, Int32s, Ints
-from adaptctl.estimation.bayesian.priors import (
-    UNLIKELY,
-    DirichletPrior,
-    Observed,
-    Prior,
-    ReadingPrior,
-)
+from adaptctl.arrays import Bools, Floats, Ints
+from adaptctl.estimation.bayesian.priors import UNLIKELY, DirichletPrior, ReadingPrior
 from adaptctl.estimation.bayesian.smoother import RIVALS, Codes, Smoother, StepFactors
-from adaptctl.model.costs import Costs
+from adaptctl.model.costs import FORBIDDING, Costs
+from adaptctl.model.model import Model
+from adaptctl.model.tied_map import TiedMap
 
 BREAK = -1  # in place of a control: the state after this step is unrelated to the one before
+RESTART = -2  # likewise: the step before reached a terminal state, and a new episode begins
 POWERS = np.array([1.0, 1.2, 1.45, 1.75, 2.1, 2.5, 3.0, 3.6])  # one for each rival
-BINS = 256
+FURTHEST = 0.9  # of the way to its bound, that an entry goes in one step of tied parameters
 SAME_COST = 1e-6  # relative; single precision passes
 
 
@@ -43,24 +40,49 @@ class ModelTables(NamedTuple):
     def at(self, rivals: int | slice | Ints) -> "ModelTables":
         return ModelTables._make(table[rivals] for table in self)
 
+    def lanes(self) -> "ModelTables":
+        """From one model's tables, the same for every rival."""
+        return ModelTables._make(np.repeat(table[None], RIVALS, axis=0) for table in self)
+
+    def entries(self) -> Floats:
+        """(rivals, entries), in the order of a `ParameterMap`, and then the costs'."""
+        return np.hstack([table.reshape(len(table), -1) for table in self])
+
+    def moved(self, changes: Floats) -> "ModelTables":
+        """By changes of the `entries`."""
+        parts = np.split(changes, np.cumsum([table[0].size for table in self[:2]]), axis=1)
+        return ModelTables._make(t + c.reshape(t.shape) for t, c in zip(self, parts, strict=True))
+
 
 class Priors(NamedTuple):
     transition: DirichletPrior
-    emission: Prior
+    emission: Any  # a Prior, or a SensorsPrior
     cost: ReadingPrior
+
+    def slopes(self, tables: ModelTables, statistics: ModelTables) -> Floats:
+        each = zip(self, tables, statistics, strict=True)
+        return ModelTables._make(prior.slopes(*own) for prior, *own in each).entries()
+
+    def stiffness(self, tables: ModelTables, statistics: ModelTables) -> Floats:
+        each = zip(self, tables, statistics, strict=True)
+        return ModelTables._make(prior.stiffness(*own) for prior, *own in each).entries()
 
 
 class History:
     def __init__(
-        self, steps: KeptSteps, priors: Priors, costs: Costs | None, initial: Floats
+        self,
+        steps: KeptSteps,
+        priors: Priors,
+        costs: Costs | None,
+        guess: Model,
+        ties: TiedMap | None = None,
     ) -> None:
-        """`costs` are the known ones, if any. `initial` is the distribution of the first state."""
-        control = np.maximum(steps.control, 0)
-        move, self._control, self._masks, explained = _moves(steps, costs, len(initial))
-        by_control = len(priors.emission.guess) > 1
-        named = isinstance(priors.emission, DirichletPrior)
-        output, self.outputs = _distinct(control * by_control, steps.output, exactly=named)
-        cost, self.costs = _distinct(control, np.where(explained, np.nan, steps.cost))
+        """`costs` are the known ones, if any. Tables keep to the tangent of any `ties`."""
+        control, initial = np.maximum(steps.control, 0), guess.initial
+        self._initial, self._ties = initial, ties
+        move, self._control, self._masks, explained = _moves(steps, costs, guess.stops)
+        output, self.outputs = priors.emission.coded(control, steps.output)
+        cost, self.costs = priors.cost.coded(control, np.where(explained, np.nan, steps.cost))
         self.priors = priors._replace(
             emission=priors.emission.given(self.outputs), cost=priors.cost.given(self.costs)
         )
@@ -68,7 +90,9 @@ class History:
         self.smoother = Smoother(Codes(cost, move.astype(np.int32), output), initial)
         self._uses = (self._control == np.arange(len(priors.transition.guess))[:, None]) * 1.0
         self._no_costs = np.ones((len(self.costs.value), RIVALS, len(initial))), np.zeros(RIVALS)
-        self.steps = len(control)
+        self.steps, states = len(control), len(initial)
+        self.work = self.steps * (states**2 + 16)  # of one sweep
+        self.work += 20 * states * len(self.outputs.repeats) * len(guess.sensors)
 
     def calibrate(self) -> None:
         """Raise the guess's probabilities to the power that explains the steps best.
@@ -100,15 +124,35 @@ class History:
 
     def maximised(self, statistics: ModelTables, tables: ModelTables) -> ModelTables:
         transition, emission, cost = self.priors
-        return ModelTables(
+        free = ModelTables(
             transition.mode(statistics.transition),
             emission.mode(statistics.emission),
             cost.mode(statistics.cost) if self.reads_costs else tables.cost,
         )
+        return self.tied(free, tables, statistics)
+
+    def tied(self, free: ModelTables, start: ModelTables, statistics: ModelTables) -> ModelTables:
+        """The tied tables nearest to `free` ones, each entry weighted by its information.
+
+        From their mode that is a step of Fisher scoring, and from their draw a tied draw.
+        """
+        if (ties := self._ties) is None:
+            return free
+        own, before = np.flatnonzero(ties.learned), start.entries()
+        slopes, changes = ties.jacobian * ties.units(ties.scales), free.entries() - before
+        roots = np.sqrt(self.priors.stiffness(start, statistics)[:, own])
+        inverse = np.linalg.pinv(roots[..., None] * slopes, 1e-12)
+        step = (inverse @ (roots * changes[:, own])[..., None])[..., 0] @ slopes.T
+        room = np.maximum(before[:, own] - ties.bounds[0][own], 1e-300)
+        changes[:, : ties.values.size] = 0.0
+        changes[:, own] = step / (-step / (FURTHEST * room)).max(1, keepdims=True, initial=1.0)
+        return start.moved(changes)
 
     def _factors(self, tables: ModelTables) -> tuple[StepFactors, Floats]:
-        moves = tables.transition.transpose(1, 2, 3, 0)[self._control] * self._masks[..., None]
+        moves = tables.transition.transpose(1, 2, 3, 0)[np.maximum(self._control, 0)]
+        moves = moves * self._masks[..., None]
         moves[self._control == BREAK] = 1 / moves.shape[1]
+        moves[self._control == RESTART] = self._initial[:, None]
         arriving, of_outputs = self.priors.emission.likelihoods(tables.emission, self.outputs)
         leaving, of_costs = self._no_costs
         if self.reads_costs:
@@ -136,44 +180,31 @@ def _aligned(table: Floats) -> Floats:
 
 
 def _moves(
-    steps: KeptSteps, costs: Costs | None, states: int
+    steps: KeptSteps, costs: Costs | None, stops: Bools
 ) -> tuple[Ints, Ints, Floats, np.ndarray]:
     """Each step's code; each code's control and mask; and whether known costs explain a step's."""
     level = shown = np.zeros(len(steps.control), np.int64)  # 0 for no cost, and for any output
     levels, width = np.zeros(0), 1
     if costs is not None:
-        levels, width = np.unique(costs.table[np.isfinite(costs.table)]), costs.table.shape[1] + 1
+        levels, width = np.unique(costs.table[costs.table < FORBIDDING]), costs.table.shape[1] + 1
         nearest = np.searchsorted(levels[1:] / 2 + levels[:-1] / 2, steps.cost)
         level = (nearest + 1) * np.isclose(steps.cost, levels[nearest], SAME_COST, 0.0)
         if costs.depend_on_output:
             shown = np.nan_to_num(steps.output + 1).astype(np.int64) * (level > 0)
-    sizes = (steps.control.max() + 2, len(levels) + 1, width)
-    keys, code = np.unique(
-        np.ravel_multi_index((steps.control + 1, level, shown), sizes), return_inverse=True
-    )
-    control, level, shown = np.unravel_index(keys, sizes)
+    following = np.append(steps.control[1:], 0).clip(max=0) * stops.any()
+    columns = steps.control - RESTART, level, shown, following - RESTART
+    sizes = (columns[0].max() + 1, len(levels) + 1, width, 1 - RESTART)
+    keys, code = np.unique(np.ravel_multi_index(columns, sizes), return_inverse=True)
+    control, level, shown, following = np.unravel_index(keys, sizes)
+    control, following, states = control + RESTART, following + RESTART, len(stops)
     masks, explained = np.ones((len(keys), states, states)), np.zeros(len(keys), bool)
     for k in np.flatnonzero(level):
         assert costs is not None
         table = costs.table[:, shown[k] - 1, None] if shown[k] else costs.table
         paid = np.isclose(table, levels[level[k] - 1], SAME_COST, 0.0).any(axis=1)
-        possible = paid[costs.row[control[k] - 1]]
+        possible = paid[costs.row[control[k]]]
         if possible.any():
             masks[k], explained[k] = np.maximum(possible, UNLIKELY), True
-    return code, control - 1, masks, explained[code]
-
-
-def _distinct(table: Ints, values: Floats, exactly: bool = False) -> tuple[Int32s, Observed]:
-    """Each step's code. Among many readings, close ones share a code and stand at their mean."""
-    seen = ~np.isnan(values)
-    edges = np.unique(values[seen])
-    if len(edges) > 2 * BINS and not exactly:
-        by_rank = edges[np.arange(BINS) * len(edges) // BINS]
-        edges = np.union1d(by_rank, np.linspace(edges[0], edges[-1], BINS))
-    bins = np.searchsorted(edges, values, "right") * seen
-    keys = table * (len(edges) + 1) + bins
-    count = np.bincount(keys)
-    used, code = np.flatnonzero(count), (np.cumsum(count > 0) - 1)[keys]
-    least = np.append(np.nan, edges)[used % (len(edges) + 1)]
-    value = least + np.bincount(code, values - least[code]) / count[used]
-    return code.astype(np.int32), Observed(used // (len(edges) + 1), value, count[used])
+    arrives = (stops == (following == RESTART)[:, None]) | (following == BREAK)[:, None]
+    masks = np.where(arrives[:, None], masks, UNLIKELY)
+    return code, control, masks, explained[code]

@@ -11,13 +11,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from adaptctl._numba.jit import kernel
-from adaptctl.arrays import Bools, Floats, Ints
+from adaptctl.arrays import Bools, Floats, Int32s, Ints
 from adaptctl.model import families
 from adaptctl.model.families import FAMILIES
 from adaptctl.model.families.contract import LEVEL, LOCATION, Family
 
 UNLIKELY = 1e-12  # the least likelihood of an observation, beside that in its likeliest state
 VISITS = -1  # the last column of a reading's statistics; the others sum the family's `target`
+BINS = 256
 FLAT = 0.5  # the strength of a prior on probabilities that comes from no guess
 VAGUE = 0.01  # the strength of a prior that comes from the readings themselves
 
@@ -42,6 +43,9 @@ class DirichletPrior:
     def width(self) -> int:
         """Of a row of statistics."""
         return self.guess.shape[-1]
+
+    def coded(self, control: Ints, values: Floats) -> tuple[Int32s, Observed]:
+        return _distinct(control * (len(self.guess) > 1), values, exactly=True)
 
     def given(self, observed: Observed) -> Self:
         """The guess, less what the outputs refute whichever states gave them.
@@ -94,9 +98,18 @@ class DirichletPrior:
 
     def repaired(self, table: Floats) -> Floats:
         """A table that was shuffled or mixed, with its zeros and known rows as in the guess."""
-        return self._rows(table * (self.guess > 0) + 0.02 * self.guess)
+        return self._rows(table + 0.02 * self.guess)
+
+    def slopes(self, tables: Floats, statistics: Floats) -> Floats:
+        """Of the log-likelihood, less a constant in each row."""
+        return statistics / np.maximum(tables, 1e-100) - self.visits(statistics)
+
+    def stiffness(self, tables: Floats, statistics: Floats) -> Floats:
+        """The information about each entry, if the states were seen."""
+        return (self.visits(statistics) + self.strength) / np.maximum(tables, 1e-100)
 
     def _rows(self, weights: Floats) -> Floats:
+        weights = np.where(self.guess > 0, weights, 0.0)
         return np.where(self.learned, weights / weights.sum(axis=-1, keepdims=True), self.guess)
 
 
@@ -113,6 +126,9 @@ class ReadingPrior:
     @property
     def width(self) -> int:
         return self.guess.shape[-1] + 1
+
+    def coded(self, control: Ints, values: Floats) -> tuple[Int32s, Observed]:
+        return _distinct(control * (len(self.guess) > 1), values)
 
     def given(self, observed: Observed) -> Self:
         """With no guess, each state is expected to give all the readings of its table."""
@@ -152,11 +168,9 @@ class ReadingPrior:
     def draw(self, statistics: Floats, rng: np.random.Generator) -> Floats:
         """From the normal approximation, in logarithms for a positive entry."""
         mode, weights = self.mode(statistics), self._with_prior(statistics)[1]
-        noise, normal = self.sensor.noise_table(), rng.standard_normal(mode.shape)
+        normal = rng.standard_normal(mode.shape)
         normal = np.where(self.sensor.shared, normal[..., :1, :], normal)
-        for place in zip(*np.nonzero(self.learned & np.ones(mode.shape, bool)), strict=True):
-            information = self.sensor.information(mode[place[:-1]], noise, place[-1])
-            normal[place] /= math.sqrt(max(weights[place], 1.0) * information)
+        normal /= np.sqrt(np.maximum(weights, 1.0) * self._information(mode))
         located = [column.kind == LOCATION for column in self.sensor.columns]
         with np.errstate(all="ignore"):
             drawn = np.where(located, mode + normal, mode * np.exp((normal / mode).clip(-3, 3)))
@@ -192,6 +206,20 @@ class ReadingPrior:
                 table[..., c] = table[..., :1, c]
         return np.where(self.learned, table, self.guess)
 
+    def slopes(self, tables: Floats, statistics: Floats) -> Floats:
+        misses = statistics[..., :VISITS] - self.visits(statistics) * tables
+        return misses * self._information(tables)
+
+    def stiffness(self, tables: Floats, statistics: Floats) -> Floats:
+        return (self.visits(statistics) + self.strength) * self._information(tables)
+
+    def _information(self, tables: Floats) -> Floats:
+        """In one reading. It is left at 1 for an entry that is not learned."""
+        found, noise = np.ones(tables.shape), self.sensor.noise_table()
+        for place in zip(*np.nonzero(self.learned & np.ones(tables.shape, bool)), strict=True):
+            found[place] = self.sensor.information(tables[place[:-1]], noise, place[-1])
+        return found
+
     def _with_prior(self, statistics: Floats) -> tuple[Floats, Floats]:
         sums = statistics[..., :VISITS] + self.strength * self.guess
         weights = self.visits(statistics) + np.full(sums.shape, self.strength)
@@ -206,6 +234,22 @@ class ReadingPrior:
 
 
 Prior = DirichletPrior | ReadingPrior
+
+
+def _distinct(table: Ints, values: Floats, exactly: bool = False) -> tuple[Int32s, Observed]:
+    """Each step's code. Among many readings, close ones share a code and stand at their mean."""
+    seen = ~np.isnan(values)
+    edges = np.unique(values[seen])
+    if len(edges) > 2 * BINS and not exactly:
+        by_rank = edges[np.arange(BINS) * len(edges) // BINS]
+        edges = np.union1d(by_rank, np.linspace(edges[0], edges[-1], BINS))
+    bins = np.searchsorted(edges, values, "right") * seen
+    keys = table * (len(edges) + 1) + bins
+    count = np.bincount(keys)
+    used, code = np.flatnonzero(count), (np.cumsum(count > 0) - 1)[keys]
+    least = np.append(np.nan, edges)[used % (len(edges) + 1)]
+    value = least + np.bincount(code, values - least[code]) / count[used]
+    return code.astype(np.int32), Observed(used // (len(edges) + 1), value, count[used])
 
 
 @kernel

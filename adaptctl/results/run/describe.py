@@ -13,7 +13,6 @@ from adaptctl.arrays import Ints, ModelArrays, Table
 from adaptctl.errors import InputError
 from adaptctl.estimation import assessment
 from adaptctl.estimation.online import newton
-from adaptctl.estimation.online.posterior import online_posterior
 from adaptctl.estimation.online.stochastic_approximation import SCALE_FLOOR
 from adaptctl.formats.record import UNLISTED, intact
 from adaptctl.formats.spool import Spool
@@ -23,13 +22,17 @@ from adaptctl.loop.simulation import Simulation
 from adaptctl.markov.long_run import SHORTEST_RUN
 from adaptctl.model import checks
 from adaptctl.model.model import Model
-from adaptctl.model.parameter_map import entry_names
+from adaptctl.model.parameter_map import entry_names, flatten
+from adaptctl.model.parametric import ParametricModel
+from adaptctl.model.posterior import Posterior
+from adaptctl.model.tied_map import TiedMap
 from adaptctl.results.run.result import (
     Baseline,
     ChangeTimes,
     ControllerUse,
     EpisodeMeans,
     LastRow,
+    NamedEstimate,
     StoredRun,
 )
 from adaptctl.results.run.verdicts import last_plan, late_errors, too_short
@@ -81,7 +84,7 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
     reference, own_plant = ModelArrays(truth.transition, truth.emission), "plant" in loop.own
     posterior, estimator = None, loop.parts.estimator
     if isinstance(estimator, BuiltInEstimator):
-        posterior = online_posterior(estimator.state, scenario.guess)
+        posterior = estimator.posterior()
     (controller, gap), optimum = _controller(loop), runner.referee.optimum
     return RunResult(
         title=scenario.title,
@@ -133,6 +136,8 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
         variances_at_floor=_floored(estimate, scenario.guess, method),
         impossible_outputs=estimator.impossible_outputs,
         set_aside=loop.parts.screen.set_aside,
+        parameters=_named(scenario, estimate, posterior, own_plant) if method != "none" else None,
+        ruled_out=_ruled_out(scenario, controller.uses) if method != "none" else [],
         standard_errors=posterior.standard_errors if posterior else None,
         unidentified=posterior.unidentified if posterior else None,
         on_boundary=posterior.boundary if posterior else None,
@@ -161,6 +166,29 @@ def estimate_in(run: StoredRun, like: Model) -> Model:
     if len(like.parameters.emission) == 1 and (emission == emission[0]).all():
         emission = emission[:1]
     return like.with_parameters(like.parameters._replace(transition=transition, emission=emission))
+
+
+def _named(
+    scenario: Scenario, estimate: Model, posterior: Posterior | None, own_plant: bool
+) -> dict[str, NamedEstimate] | None:
+    if not isinstance(guess := scenario.guess, ParametricModel):
+        return None
+    found = posterior.model if posterior else guess
+    assert isinstance(found, ParametricModel) and isinstance(scenario.model, ParametricModel)
+    theta = TiedMap(found, scenario.estimator.known).nearest(flatten(estimate.parameters))
+    errors = posterior.parameter_errors if posterior else {}
+    truth = {} if own_plant or scenario.changes else scenario.model.values
+    return {
+        name: NamedEstimate(value, errors.get(name, math.nan), truth.get(name, math.nan))
+        for name, value in theta.named(theta.pack()).items()
+    }
+
+
+def _ruled_out(scenario: Scenario, uses: Ints) -> list[str]:
+    if (costs := scenario.known_costs) is None or not costs.forbids:
+        return []
+    barred = ~costs.allowed(scenario.guess).all(axis=1)
+    return [scenario.model.controls[u] for u in np.flatnonzero(barred & (uses <= 1))]
 
 
 def _episodes(loop: Simulation) -> EpisodeMeans | None:

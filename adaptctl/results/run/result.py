@@ -73,6 +73,15 @@ class EpisodeMeans:
 
 
 @dataclass
+class NamedEstimate:
+    """Of one of the model's `[parameters]`. What is not known is NaN."""
+
+    estimate: float
+    standard_error: float
+    truth: float
+
+
+@dataclass
 class ChangeTimes:
     at: int
     over: int
@@ -130,6 +139,8 @@ class StoredRun(Result):
     variances_at_floor: list[str]
     impossible_outputs: int | None
     set_aside: int = 0
+    parameters: dict[str, NamedEstimate] | None = None  # those that were learned
+    ruled_out: list[str] = field(default_factory=list)  # controls that might always be forbidden
     standard_errors: ModelArrays | None
     unidentified: list[str] | None
     on_boundary: list[str] | None = None

@@ -1,6 +1,7 @@
 """A run in words: did it learn, what did it cost, is the loop ergodic, what was approximate."""
 
 import math
+from dataclasses import astuple
 
 from adaptctl.arrays import Floats
 from adaptctl.markov.reach import Reach
@@ -17,7 +18,7 @@ MAX_MATRIX_ROWS, MAX_MATRIX_COLUMNS = 16, 4
 def findings(run: StoredRun) -> Findings:
     verdict = [*_learning(run), *_cost(run), *regret_words(run), *_reach(run), _ergodicity(run)]
     verdict += _approximate(run)
-    sections = [Section("Findings", verdict), *_estimate(run), _chain(run)]
+    sections = [Section("Findings", verdict), *_parameters(run), *_estimate(run), _chain(run)]
     if run.messages:
         rows = [[link, *map(number, fates.values())] for link, fates in run.messages.items()]
         sections.append(Section("Messages", [], ["link", "delivered", "lost", "late"], rows))
@@ -106,6 +107,12 @@ def _learning(run: StoredRun) -> list[str]:
         remedy = " More steps, or a higher temperature, would help."
         remedy = remedy if run.controller.exploration in (None, "gibbs") else ""
         sentences.append(f"Used too seldom to be learned: {named}.{remedy}")
+    if run.ruled_out:
+        named = some_of([f"'{name}'" for name in run.ruled_out])
+        sentences.append(
+            f"It kept away from {named}, since a cost of inf was never ruled out. Data cannot "
+            "prove a probability to be 0: give the zeros that you know in estimator.guess."
+        )
     if run.unidentified:
         sentences.append(f"The data do not identify {some_of(run.unidentified, 4)}.")
     return sentences
@@ -197,6 +204,15 @@ def _approximate(run: StoredRun) -> list[str]:
             "This run departs from the joint chain's assumptions. " + " ".join(run.departures)
         )
     return sentences
+
+
+def _parameters(run: StoredRun) -> list[Section]:
+    rows = [
+        [name, *("-" if math.isnan(value) else number(value) for value in astuple(found))]
+        for name, found in (run.parameters or {}).items()
+    ]
+    headings = ["parameter", "estimate", "standard error", "truth"]
+    return [Section("Parameters", [], headings, rows)] if rows else []
 
 
 def _estimate(run: StoredRun) -> list[Section]:
