@@ -1,8 +1,11 @@
 """A plant under a frozen policy, and what that costs: exactly, or else by simulation."""
 
 import math
+from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -30,6 +33,7 @@ from adaptctl.model.stakes import cost_scale
 from adaptctl.policies.contract import Policy
 from adaptctl.policies.finite_state import FiniteStateController
 from adaptctl.state import arrays_of
+from adaptctl.threads import one_thread, ordered_map
 
 if TYPE_CHECKING:
     from adaptctl.loop.simulation import Simulation
@@ -95,6 +99,15 @@ class SimulatedRun(NamedTuple):
     deviation: float  # the mean distance of the last costs from their average
 
 
+# With the arrays of its state, each beside a copy. A frozen policy changes only those.
+Runner = tuple[Policy, list[tuple[np.ndarray, np.ndarray]]]
+
+
+def own_scratch(model: Model) -> Model:
+    """For one thread. Models that come from one with several sensors share its working arrays."""
+    return deepcopy(model) if model.sensors else model
+
+
 @dataclass(frozen=True, eq=False)
 class ClosedLoop:
     """A plant, with its costs and links, under a policy that never learns.
@@ -105,6 +118,7 @@ class ClosedLoop:
 
     design: Design
     policy: Policy
+    _runners: dict[int, Runner] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         models = self.design.model, self.policy.setup.model
@@ -127,18 +141,19 @@ class ClosedLoop:
         own = self.design.components.get("controller")
         return own[0] if own else self.policy.describe(self.policy.setup)
 
-    @cached_property
-    def _runner(self) -> tuple[Policy, list[tuple[np.ndarray, np.ndarray]]]:
-        """With the arrays of its state, each beside a copy. A frozen policy changes only those."""
-        policy = type(self.policy)(self.policy.setup)
+    def _new_runner(self) -> Runner:
+        setup = self.policy.setup
+        policy = type(self.policy)(setup._replace(model=own_scratch(setup.model)))
         policy.restore(self.planned.snapshot())
         return policy, [
             (array, array.copy()) for _, array in arrays_of(policy.state) if array.flags.writeable
         ]
 
     def fresh_policy(self) -> Policy:
-        """A planned copy that has seen nothing. The next call rewinds the same copy."""
-        policy, unused = self._runner
+        """A planned copy that has seen nothing. The thread's next call rewinds the same copy."""
+        if (thread := get_ident()) not in self._runners:
+            self._runners[thread] = self._new_runner()
+        policy, unused = self._runners[thread]
         for array, before in unused:
             array[...] = before
         return policy
@@ -237,14 +252,15 @@ class ClosedLoop:
         """Every policy gets the same random numbers."""
         from adaptctl.loop.simulation import Simulation
 
+        policy = self.fresh_policy()
         design = self.design.replace(
-            model=plant or self.design.model,
-            guess=self.policy.setup.model,
+            model=own_scratch(plant or self.design.model),
+            guess=policy.setup.model,
             estimator=EstimatorSettings(method="none"),
             controller={"method": self.design.controller.method.replace("informed", "gibbs")},
             run=RunSettings(steps=steps, seed=self.design.run.seed, replicate=replicate),
         )
-        return Simulation(design, engine="compiled", policy=self.fresh_policy())
+        return Simulation(design, engine="compiled", policy=policy)
 
     def simulate(self, steps: int, replicate: int = 0, plant: Model | None = None) -> SimulatedRun:
         loop = self._simulation(steps, replicate, plant)
@@ -303,7 +319,9 @@ class ClosedLoop:
         return replace(found, totals=totals, converged=over)
 
     def _simulated(self, steps: int) -> Figures:
-        runs = [self.simulate(steps // RUNS, run) for run in range(RUNS)]
+        self.fresh_policy()  # so that it is planned before the threads begin
+        with one_thread() if self.design.why_simpy() else nullcontext():
+            runs = ordered_map(partial(self.simulate, steps // RUNS), range(RUNS))
         halves, deviations = map(np.array, zip(*runs, strict=True))
         mean, drift = float(halves.mean()), np.diff(halves).ravel()
         if self._is_forbidden(mean):

@@ -2,19 +2,26 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from adaptctl.analysis.closed_loop import ClosedLoop, greedy_form
+from adaptctl.analysis.comparison.settings import CompareSettings
 from adaptctl.analysis.objective import Objective
 from adaptctl.arrays import Floats
 from adaptctl.errors import InputError
 from adaptctl.model.model import Model
 from adaptctl.progress import Progress
+from adaptctl.threads import one_thread, ordered_map
 
 CHAIN_WORK = 40_000  # past this, simulating each plant is quicker than solving it
+THREADED_WORK = 5000  # below this, threads only wait for each other's turns in Python
 FEWEST_STEPS, FEWEST_PLANTS = 2000, 20
+ENOUGH_STEPS, ENOUGH_PLANTS = 4000, 50
+STAGE = "Trying plants that the log allows"
 REPLANS, REPLAN_BUDGET = 24, 100_000_000
 
 
@@ -28,11 +35,18 @@ class Drawn(NamedTuple):
     steps: int
 
 
-def affordable_plants(policies: Mapping[str, ClosedLoop], objective: Objective, wanted: int) -> int:
-    """A finite gamma cannot be simulated, so a large chain is solved on fewer plants."""
+def affordable_plants(
+    policies: Mapping[str, ClosedLoop], objective: Objective, options: CompareSettings, steps: int
+) -> int:
+    """A finite gamma cannot be simulated, so a large chain is solved on fewer plants.
+
+    Nor do many short simulations beat fewer and longer ones, whose noise is less.
+    """
+    wanted, work = options.draws, max(CHAIN_WORK, *(one.chain_work for one in policies.values()))
     if math.isinf(objective.gamma):
-        return wanted
-    work = max(CHAIN_WORK, *(policy.chain_work for policy in policies.values()))
+        if work == CHAIN_WORK or "draws" in options.model_fields_set:
+            return wanted
+        return min(wanted, max(ENOUGH_PLANTS, 5 * steps // ENOUGH_STEPS))
     return min(wanted, max(FEWEST_PLANTS, int(wanted * CHAIN_WORK / work)))
 
 
@@ -57,16 +71,22 @@ def on_plants(
     """A policy that has to be simulated gets five times `steps`, shared among the plants."""
     each = max(FEWEST_STEPS, 5 * steps // len(plants))
     most = CHAIN_WORK if math.isinf(objective.gamma) else math.inf
-    found = {policy: np.empty((2, len(plants))) for policy in policies.values()}
-    for k, plant in enumerate(plants):
-        progress("Trying plants that the log allows", k, len(plants))
-        for policy, by_plant in found.items():
-            if policy.chain_work <= most:
-                by_plant[:, k] = _solved(policy, plant, objective, policy.steps_if_unsettled)
-                continue
-            by_plant[:, k] = policy.simulate(each, k, plant).halves.mean()
-            if objective.is_sum:
-                by_plant[1, k] = policy.simulate_totals(each, k, plant)[0].mean()
+
+    def on_plant(policy: ClosedLoop, k: int) -> tuple[float, float]:
+        if policy.chain_work <= most:
+            return _solved(policy, plants[k], objective, policy.steps_if_unsettled)
+        cost = float(policy.simulate(each, k, plants[k]).halves.mean())
+        if objective.is_sum:
+            return cost, float(policy.simulate_totals(each, k, plants[k])[0].mean())
+        return cost, cost
+
+    found = {}
+    for policy in dict.fromkeys(policies.values()):
+        first = on_plant(policy, 0)  # by itself, since it fills the caches that the others read
+        in_python = policy.chain_work < THREADED_WORK or policy.design.why_simpy()
+        with one_thread() if in_python else nullcontext():
+            rest = ordered_map(partial(on_plant, policy), range(1, len(plants)), progress, STAGE)
+        found[policy] = np.array([first, *rest]).T.copy()
     costs, values = ({name: found[one][k] for name, one in policies.items()} for k in range(2))
     return Drawn(costs, values, [n for n, one in policies.items() if one.chain_work > most], each)
 
