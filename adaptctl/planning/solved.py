@@ -10,7 +10,7 @@ import numpy as np
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.planning.lookahead import Lookahead, centred_q, new_lookahead, q_values
 from adaptctl.planning.problem import Problem
-from adaptctl.planning.scale import PRUNING, ROUNDING
+from adaptctl.planning.scale import ROUNDING
 
 if TYPE_CHECKING:
     from adaptctl.planning.point_based.discounted.plan import Graph
@@ -36,7 +36,6 @@ class Solved:
         0.0  # how far the best plan may lie below the search's bound, or else the vectors
     )
     round_off: float = 0.0  # where it is too large to ignore; it widens both bounds
-    prunings: int = 0  # behind `slack`; each may also have added a share of the penalties paid
 
     @property
     def exact(self) -> bool:
@@ -91,8 +90,7 @@ class Solved:
         q, scale = self.q(beliefs), self.problem.scale
         slack = self.slack + 2 * self.round_off
         if self.search is None:
-            share = self.prunings * PRUNING * scale.relative
-            return q - slack - (share * np.maximum(q - scale.shift, 0.0) if share else 0.0)
+            return q - slack
         lower = np.array([self.search.lower_q(belief) for belief in np.array(beliefs, order="C")])
         lower = np.minimum(lower, scale.trusted)
         return np.minimum(q, lower + scale.shift - slack)  # they cross only by round-off

@@ -6,10 +6,9 @@ import pytest
 from adaptctl.errors import InputError
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
-from adaptctl.planning import infinite_horizon as endless
 from adaptctl.planning.exact.value_iteration import ExactPlanner
 from adaptctl.planning.finite_horizon import solve_finite
-from adaptctl.planning.infinite_horizon import improved_by_endless, solve_endless
+from adaptctl.planning.infinite_horizon import improved_by_endless, solve_discounted
 from adaptctl.planning.problem import new_problem
 from adaptctl.planning.rollout import episode_costs
 from tests.models import MACHINE, MACHINE_COSTS, random_costs, random_model, random_rows
@@ -44,27 +43,25 @@ def test_the_search_goes_on_from_the_exact_stages():
     assert solved.bounds(model.initial) == pytest.approx([truth, truth], abs=2e-8)
 
 
-@pytest.mark.parametrize("truncate", [False, True])
 @pytest.mark.parametrize("seed", range(6))
-def test_endless_bounds_enclose_the_value_of_a_long_exact_horizon(seed, truncate, monkeypatch):
-    monkeypatch.setattr(endless, "EXACT_WORK", 1e9 * truncate)
+def test_endless_bounds_enclose_the_value_of_a_long_exact_horizon(seed):
     rng = np.random.default_rng(seed)
     model = random_model(rng, 2, 3, 3, zeros=0.2)
     costs = Costs.of(rng.uniform(-1, 2, (3, 2, 2, 3)), discount=[0.0, 0.5, 0.8][seed % 3])
     beliefs = np.vstack([model.initial, random_rows(rng, (5, 2)), np.eye(2)])
     truth = solve_finite(new_problem(model, costs, 120, np.inf), model.initial, 0).q(beliefs)
     for effort in (1e-6, 1.0):
-        solved = solve_endless(model, costs, model.initial, 1e-4, effort)
+        solved = solve_discounted(model, costs, model.initial, 1e-4, effort)
         assert (solved.lower_q(beliefs) < truth + 1e-8).all()
         assert (solved.q(beliefs) > truth - 1e-8).all()
     lower, upper = solved.bounds(model.initial)
     assert upper - lower <= 1e-4
-    assert (solved.search is None, solved.exact) == (truncate, False)
+    assert not solved.exact
 
 
 def test_an_endless_horizon_needs_a_discount():
     with pytest.raises(InputError, match=r"cost\.discount"):
-        solve_endless(MACHINE, MACHINE_COSTS, MACHINE.initial, 1e-3)
+        solve_discounted(MACHINE, MACHINE_COSTS, MACHINE.initial, 1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))

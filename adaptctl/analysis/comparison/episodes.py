@@ -16,7 +16,7 @@ from adaptctl.model.sampling import sample_index
 from adaptctl.planning.exact.value_iteration import DEFAULT_BUDGET
 from adaptctl.planning.finite_horizon import solve_finite
 from adaptctl.planning.images import Steps
-from adaptctl.planning.infinite_horizon import solve_endless
+from adaptctl.planning.infinite_horizon import solve_discounted
 from adaptctl.planning.moving_horizon import Mode
 from adaptctl.planning.problem import new_problem
 from adaptctl.planning.rollout import planned_controls
@@ -28,6 +28,7 @@ FADED = 1e-3  # the discount at which an episode ends by default
 LONGEST = 1000  # steps, by default
 UNDISCOUNTED = 20  # steps, where neither a discount nor a horizon says how many
 BUDGET, EFFORT = DEFAULT_BUDGET // 50, 0.1  # of each plan
+FULL_EFFORT_STEPS = 100  # shorter episodes need less
 BLOCK = 1 << 20  # random numbers drawn at a time
 LINE = 257  # beliefs tried between a state's being impossible and certain
 
@@ -73,13 +74,14 @@ class Criterion:
         problem, costs = self.problem, self._costs
         tolerance, fade = 1e5 * problem.scale.resolution, costs.discount**problem.horizon
         nearly_endless = math.isinf(problem.scale.gamma) and 0 < fade <= FADED
+        effort = EFFORT * min(1.0, problem.horizon / FULL_EFFORT_STEPS)
         try:
             mode: Mode = "exact" if nearly_endless else "auto"
-            solved = solve_finite(problem, self.initial, tolerance, mode, BUDGET, EFFORT)
+            solved = solve_finite(problem, self.initial, tolerance, mode, BUDGET, effort)
         except InputError:  # one plan for all steps is then found far sooner than one for each
             if not nearly_endless:
                 raise
-            solved = solve_endless(self._model, costs, self.initial, tolerance, EFFORT)
+            solved = solve_discounted(self._model, costs, self.initial, tolerance, EFFORT)
             tail = costs.table.max() / (1 - costs.discount) - costs.final.min()
             return solved, solved.bounds(self.initial)[0] - fade * tail
         return solved, solved.bounds(self.initial)[0]
