@@ -49,7 +49,9 @@ class Savings:
         self.plants: Table = {}  # each policy's value on each drawn plant
         if posterior is None:
             return
-        count = min(affordable_plants(policies, objective, options, steps), most_draws(design.model))
+        count = min(
+            affordable_plants(policies, objective, options, steps), most_draws(design.model)
+        )
         drawn = posterior.sample(count, design.run.seed)
 
         self._drawn = on_plants(policies, drawn, objective, steps, progress)

@@ -18,7 +18,10 @@ class CompareSettings(Settings):
     )
     level: Finite = Field(0.9, ge=0.5, le=0.999, description="The coverage of every interval.")
     draws: Integer = Field(
-        400, ge=20, le=100_000, description="Plants drawn from a fitted model's uncertainty. By default fewer, where each is slow."
+        400,
+        ge=20,
+        le=100_000,
+        description="Plants drawn from a fitted model's uncertainty. By default fewer, where each is slow.",
     )
     steps: Integer | None = Field(
         None,

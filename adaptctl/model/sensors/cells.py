@@ -9,7 +9,8 @@ the likelihood. Where all sensors are categorical and their combinations few, th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from adaptctl.model.sensors.layout import (
 FEWEST_DRAWS = 128  # in each state
 QUICK, CAREFUL = 50_000, 1_000_000  # outputs drawn, times states and columns
 ROUNDS = 15  # of k-means
+REMEMBERED = 8
 
 
 @subroutine
@@ -158,6 +160,27 @@ def _write_sample_of_shares(parameters: Any, controls: int, out: Floats) -> None
         _write_shares(table, layout, control, layout.draws[2], out[k])
 
 
+def _remembered(draw: Callable[..., Floats]) -> Callable[..., Floats]:
+    """Each form of a policy asks for the same cells, and sampling them takes a while."""
+    found: dict[bytes, Floats] = {}
+
+    @wraps(draw)
+    def recall(parameters: Any, *others: Any) -> Floats:
+        layout = parameters.noise
+        parts = parameters.emission, layout.blocks, layout.joint, layout.noises, layout.missing
+        key = b"".join(
+            repr(a.shape).encode() + a.tobytes() for a in map(np.asarray, parts + others)
+        )
+        if (answer := found.get(key)) is None:
+            if len(found) >= REMEMBERED:
+                found.clear()
+            answer = found[key] = draw(parameters, *others)
+        return answer.copy()
+
+    return recall
+
+
+@_remembered
 def cell_masses(parameters: Any, controls: int, cells: Floats) -> Floats:
     """(P, N, M)."""
     _, states, width = parameters.emission.shape
@@ -189,6 +212,7 @@ def likeliest_state_cells(parameters: Any) -> Floats:
     return np.hstack([table, np.eye(len(table))])
 
 
+@_remembered
 def chosen_cells(parameters: Any, controls: int, loss: float, most: float) -> Floats:
     """Centres are added until the mean squared Hellinger distance to them is about `loss` of that
     to one centre, and are then moved by k-means. Each state keeps a centre at its corner."""
