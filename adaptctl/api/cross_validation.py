@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from adaptctl.analysis.closed_loop import rule_policy
-from adaptctl.analysis.comparison.advice import adviser
-from adaptctl.analysis.comparison.candidates import baseline_of, rule_label
+from adaptctl.analysis.comparison.candidates import baseline_of, for_new_units, rule_label
 from adaptctl.analysis.comparison.lives import Lives, NotReplayable, Stops
-from adaptctl.analysis.comparison.parts import GREEDY, Replay
+from adaptctl.analysis.comparison.parts import GRAPH, GREEDY, Replay
 from adaptctl.analysis.comparison.replay import folds_of, replayed
 from adaptctl.analysis.total_cost import objective_of
 from adaptctl.api.fit import fit
@@ -78,9 +76,8 @@ def _cross_validated(
         if k >= 0:
             assert kept is not None
             design, outputs = _refitted(scenario, kept, named, group == k)
-        policies = {rule_label(name): rule_policy(design, name) for name in design.rules}
         which, found = np.flatnonzero(group[lives.sequence] == k), {}
-        for name, loop in ({GREEDY: adviser(design)[0]} | policies).items():
+        for name, loop in for_new_units(design).items():
             try:
                 found[name] = lives.stops_under(loop, outputs, which)
             except NotReplayable:
@@ -91,6 +88,8 @@ def _cross_validated(
     groups = np.unique(group).tolist()
     parts = ordered_map(stops_in, groups, progress, "Replaying units that each fit left out")
     descriptions = {GREEDY: "as `recommend` applies it"}
+    if any(GRAPH in part for part in parts):
+        descriptions[GRAPH] = "as it is handed over"
     descriptions |= {rule_label(name): rule_words(rule) for name, rule in scenario.rules.items()}
     back = np.argsort(np.argsort(group[lives.sequence], kind="stable"))
     stops = {

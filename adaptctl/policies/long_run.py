@@ -157,8 +157,8 @@ class LongRunPolicy(TemperedPolicy):
             self.window, self.nodes = None, GRAPH_NODES
             self.table_seconds = GRAPH_SECONDS if setup.learns else 0.0
         self.shortfall = np.zeros(2)
-        self._missing = 0.0 if costs.depend_on_output else setup.missing  # that it plans for
-        # Of a known model that loses no outputs, if it was solved here.
+        self.missing = 0.0 if costs.depend_on_output else setup.missing  # that it plans for
+        # Of a known model, if it was solved here. A missing output is one more of its outputs.
         self.solution: LongRunSolution | None = None
         self._planned: Planned | None = None
         schedule, states = self.new_schedule(), len(model.states)
@@ -188,14 +188,14 @@ class LongRunPolicy(TemperedPolicy):
         if self._full and self.plans:
             thresholds = thresholds_for(model, settings, False)
         seen = discretised(model, thresholds)
-        lossy = with_missing_cell(seen, self._missing)
+        lossy = with_missing_cell(seen, self.missing)
         with within("controller"):
             problem = long_run.problem_of(lossy, self.costs, settings.gamma)
             if self.setup.learns or not problem.is_stationary:
                 self._deliver(self._replanned(problem, thresholds), seen, problem)
             else:
                 found = long_run.solve_long_run(lossy, self.costs, settings.gamma, effort=EFFORT)
-                self.solution = None if self._missing else found
+                self.solution = found
                 self.shortfall[:] = (0, 0.0) if found.converged else (1, found.gap)
                 planned = self._proven(found, thresholds)
                 if self.explores or not self._full:  # it meets beliefs that the graph never does
@@ -232,7 +232,7 @@ class LongRunPolicy(TemperedPolicy):
 
     def _take_up(self, planned: Planned) -> None:
         seen, gamma = discretised(self.planned_model, planned.thresholds), self.setup.settings.gamma
-        lossy = with_missing_cell(seen, self._missing)
+        lossy = with_missing_cell(seen, self.missing)
         problem = long_run.problem_of(lossy, self.costs, gamma, literal=bool(planned.literal))
         self._deliver(planned, seen, problem)
 
@@ -241,7 +241,7 @@ class LongRunPolicy(TemperedPolicy):
         self._take_up(self._proven(found, self.thresholds))
 
     def adopt_plan(self, other: Policy) -> None:
-        if not isinstance(other, LongRunPolicy) or other._missing != self._missing:
+        if not isinstance(other, LongRunPolicy) or other.missing != self.missing:
             return
         if np.array_equal(other.thresholds, self.thresholds):
             other.prepare()
@@ -277,7 +277,7 @@ class LongRunPolicy(TemperedPolicy):
                 else long_run.plan_graph(self._problem, plan)
             )
             found = greedy_graph(graph, self._problem.controls)
-        cells = self._problem.outputs - bool(self._missing)
+        cells = self._problem.outputs - bool(self.missing)
         assert found.successor is not None
         if found.successor.shape[2] > cells:
             shown, missing = found.successor[..., :cells], found.successor[..., cells]

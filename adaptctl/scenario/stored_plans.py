@@ -19,6 +19,7 @@ from adaptctl.arrays import Floats
 from adaptctl.errors import InputError
 from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
 from adaptctl.loop.design import Design
+from adaptctl.model.cells import with_missing_cell
 from adaptctl.planning.long_run import PolicyGraph
 from adaptctl.scenario.matrices import model_table
 
@@ -91,10 +92,12 @@ def stored_graph(design: Design) -> FollowedGraph | None:
         best = BestGraph(design)
         if not best.full_memory.problem.is_stationary:
             return {}, {}
-        graph, found = best.smallest.graph, best.solution
+        graph, found = best.in_use.graph, best.solved_in_use
         arrays = {key: getattr(graph, key) for key in ("control", "successor", "vectors")}
         facts = {"start": int(graph.start), "gap": None if found.converged else float(found.gap)}
-        return facts, arrays | {"shown": best.full_memory.seen.emission}
+        return facts, arrays | {
+            "shown": with_missing_cell(best.full_memory.seen, best.missing).emission
+        }
 
     facts, arrays = _stored(design, plan)
     if not arrays:

@@ -171,3 +171,13 @@ def test_a_rule_that_applies_a_forbidden_control_costs_inf(discount):
     assert result.policy("calendar").value == math.inf and "nan" not in words(result)
     assert result.policy("greedy").value == pytest.approx(3 / 11 if discount == 1 else 2.7 / 1.09)
     assert result.plots()
+
+
+def test_the_graph_is_planned_for_the_outputs_that_go_missing():
+    """Nearly blind, it must repair by the calendar; a graph that waits for a sign would not."""
+    plant = wearing(emission=Categorical(np.eye(2)))
+    result = adaptctl.compare(Scenario(plant.model, plant.costs, missing=0.99), QUICK)
+    ages = np.arange(1, 200)
+    by_calendar = (8 + np.cumsum(1 - 0.95 ** (ages - 1)) - (1 - 0.95 ** (ages - 1))) / ages
+    assert result.policy("greedy").value == pytest.approx(by_calendar.min(), rel=0.03)
+    assert result.export.average_cost == result.policy("greedy").average_cost

@@ -59,7 +59,7 @@ def test_the_headline_is_a_replay_of_units_that_no_fit_saw(result):
         "best age": cost_by_hand(order, aged),
         "to the end": FAILURE / (np.mean(list(map(len, UNITS))) + 1),
     }
-    assert {row.name: row.value for row in result.replay.policies} == pytest.approx(expected)
+    assert {name: result.replay.policy(name).value for name in expected} == pytest.approx(expected)
     assert all(row.interval[0] < row.value < row.interval[1] for row in result.replay.policies)
     headline = result.summary["headline"]
     assert (headline["basis"], headline["against"]) == ("replay", "alarm")
@@ -130,6 +130,7 @@ def replay_on(histories, settings=None):
 def test_a_censored_unit_goes_on_like_those_still_in_view():
     replay = replay_on(["nwd"] * 4 + ["nnwd", "nnnwwd", "nnn", "nnw"]).replay
     greedy, to_the_end = replay.policy("greedy"), replay.policy("to the end")
+    assert replay.policy("greedy graph").value == greedy.value
     assert (greedy.stopped, greedy.censored, to_the_end.censored) == (7, 1, 2)
     assert greedy.value == pytest.approx(8 * REPLACEMENT / (4 * 2 + 3 + 3 + 2 * 4))
     assert to_the_end.value == pytest.approx(8 * FAILURE / (4 * 3 + 2 * 4 + 2 * 6))

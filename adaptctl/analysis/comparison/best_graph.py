@@ -9,7 +9,7 @@ from adaptctl.analysis.comparison.parts import WITHIN
 from adaptctl.analysis.objective import RATE, Objective
 from adaptctl.loop.design import Design
 from adaptctl.loop.settings import TimingSettings
-from adaptctl.model.cells import discretised
+from adaptctl.model.cells import discretised, with_missing_cell
 from adaptctl.model.model import Model
 from adaptctl.planning.bounds.readings import at_least_as_telling
 from adaptctl.planning.long_run import LongRunSolution, problem_of, solve_long_run
@@ -39,26 +39,47 @@ class BestGraph:
         self.full_memory = full_memory_form(design)
         self.objective, self._bounds = self.full_memory.objective, dict[Objective, float]()
 
+    @property
+    def missing(self) -> float:
+        """The chance of a missing output that plans allow for."""
+        assert isinstance(self.full_memory.policy, LongRunPolicy)
+        return self.full_memory.policy.missing
+
+    def _solved(self, missing: float) -> LongRunSolution:
+        policy = self.full_memory.planned if missing == self.missing else None
+        seen = with_missing_cell(self.full_memory.seen, missing)
+        return getattr(policy, "solution", None) or solve_long_run(
+            seen, self._costs, self.objective.gamma, effort=EFFORT
+        )
+
     @cached_property
     def solution(self) -> LongRunSolution:
-        policy = self.full_memory.planned
-        assert isinstance(policy, LongRunPolicy)
-        return policy.solution or solve_long_run(
-            self.full_memory.seen, self._costs, self.objective.gamma, effort=EFFORT
-        )
+        """Where no output is missing."""
+        return self._solved(0.0)
 
     @cached_property
     def smallest(self) -> LongRunSolution:
         return self.solution.smallest(WITHIN)
 
+    @cached_property
+    def solved_in_use(self) -> LongRunSolution:
+        """For the plant as it is, whose last output may be a `missing` one."""
+        return self._solved(self.missing) if self.missing else self.solution
+
+    @cached_property
+    def in_use(self) -> LongRunSolution:
+        return self.solved_in_use.smallest(WITHIN) if self.missing else self.smallest
+
     def loop(self, ideal: bool = False) -> ClosedLoop:
         """The plant under the smallest graph. An `ideal` loop loses and delays nothing."""
-        return self._following(self.smallest, ideal)
+        return self._following(self.smallest if ideal else self.in_use, ideal)
 
     def _following(self, solution: LongRunSolution, ideal: bool) -> ClosedLoop:
         design, policy = self.full_memory.design, self.full_memory.policy
         controls = len(design.model.controls)
-        graph = FiniteStateController.of_graph(solution.graph, controls, policy.thresholds)
+        columns = len(self.full_memory.seen.outputs) + 1  # the last is for a missing output
+        found = replace(solution.graph, successor=solution.graph.successor[:, :columns])
+        graph = FiniteStateController.of_graph(found, controls, policy.thresholds)
         design = design.replace(missing=0.0, timing=TimingSettings()) if ideal else design
         return ClosedLoop(design, GraphPolicy(policy.setup._replace(graph=graph)))
 
@@ -72,8 +93,8 @@ class BestGraph:
             return self.full_memory, None
         loop = greedy_form(self.full_memory.design, self.full_memory)
         assert isinstance(loop.policy, LongRunPolicy)
-        loop.policy.look_ahead_to(self.smallest)
-        return loop, self.smallest.graph.nodes
+        loop.policy.look_ahead_to(self.in_use)
+        return loop, self.in_use.graph.nodes
 
     def planned_on(self, plant: Model) -> ClosedLoop | None:
         """Roughly, the best graph for another plant; None if that takes much work."""

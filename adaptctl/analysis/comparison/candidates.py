@@ -1,16 +1,23 @@
 """The policies of a comparison: which they are, and what they are called."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from adaptctl.analysis.closed_loop import ClosedLoop, frozen_loop, greedy_form, rule_policy
 from adaptctl.analysis.comparison.best_graph import BestGraph, is_untuned
-from adaptctl.analysis.comparison.parts import BEST_AGE, CONTROLLER, GREEDY, TO_THE_END
+from adaptctl.analysis.comparison.parts import BEST_AGE, CONTROLLER, GRAPH, GREEDY, TO_THE_END
+from adaptctl.arrays import Bools
 from adaptctl.errors import InputError
 from adaptctl.loop.design import Design
 from adaptctl.model import checks
+from adaptctl.model.model import Model
+from adaptctl.policies.model_free import GraphPolicy
 
 
 def rule_label(name: str) -> str:
     """A rule's name, unless that would be taken for another row's."""
-    taken = CONTROLLER, GREEDY, BEST_AGE, TO_THE_END, "rules"
+    taken = CONTROLLER, GREEDY, GRAPH, BEST_AGE, TO_THE_END, "rules"
     return f"rules.{name}" if name.split(".")[0] in taken else name
 
 
@@ -23,6 +30,28 @@ def contenders(design: Design, best: BestGraph) -> dict[str, ClosedLoop]:
     if is_untuned(design):
         policies[GREEDY] = best.loop()
     return policies | {rule_label(name): rule_policy(design, name) for name in design.rules}
+
+
+def for_new_units(design: Design) -> dict[str, ClosedLoop]:
+    """The greedy policy as `recommend` applies it, any graph that is handed over, and the rules."""
+    rules = {rule_label(name): rule_policy(design, name) for name in design.rules}
+    if not is_untuned(design):
+        return {GREEDY: greedy_form(design)} | rules
+    best = BestGraph(design)
+    (greedy, nodes), loop = best.advising(), best.loop()
+    graph = loop.policy.finite_memory()
+    renewing = np.flatnonzero(renewals(design.model)[graph.control])
+    if nodes is None or not renewing.size:
+        return {GREEDY: greedy} | rules
+    # The graph begins with a unit of unknown age, and meets a new one after a node that renews.
+    setup = loop.policy.setup._replace(graph=replace(graph, start=int(renewing[0])))
+    return {GREEDY: greedy, GRAPH: replace(loop, policy=GraphPolicy(setup))} | rules
+
+
+def renewals(model: Model) -> Bools:
+    """The controls after which it does not matter what state a unit was in, and all goes on."""
+    rows = model.transition[:, ~model.is_terminal]
+    return (np.ptp(rows, axis=1).max(axis=1) < 1e-9) & rows[:, 0, ~model.stops].any(axis=1)
 
 
 def baseline_of(design: Design, stated: str | None) -> str:

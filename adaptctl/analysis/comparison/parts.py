@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from adaptctl.markov.reach import Reach
 
 CONTROLLER, GREEDY = "controller", "greedy"  # the two policies that every comparison has
-BEST_AGE, TO_THE_END = "best age", "to the end"  # the two more that every replay has
+GRAPH, BEST_AGE, TO_THE_END = "greedy graph", "best age", "to the end"  # only in a replay
 WITHIN = 0.01  # of the stake: what the graph that is handed over may cost above the best
 
 

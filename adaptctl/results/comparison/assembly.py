@@ -124,6 +124,8 @@ def compared(
         )
     exported = (None if untuned else export.listed(greedy)) or graph
     found = limit if exported is graph else exported.evaluate(steps)
+    if untuned and best.missing:
+        exported, found = greedy, figures[GREEDY]
     attained += [found.average_cost] if found.runs is None else []
     value = found.under(objective)
     if options.episodes:
@@ -158,6 +160,7 @@ def compared(
         savings=[savings.of_greedy(rule_label(name)) for name in scenario.rules],
         uncertainty=savings.draws,
         simulated_steps=None if all_exact else steps,
+        missing=best.missing,
         plan_gap=None if untuned else greedy.planned.plan_gap,
         bound=bound,
         lower_bound=best.bound(Objective()),

@@ -1,11 +1,13 @@
 """A replay of a log's units, in words."""
 
-from adaptctl.analysis.comparison.parts import GREEDY, Replay
+from adaptctl.analysis.comparison.parts import GRAPH, GREEDY, Replay
 from adaptctl.analysis.objective import AVERAGE, WORDS
 from adaptctl.results.comparison.result import StoredComparison
 from adaptctl.results.digits import column_of
 from adaptctl.results.findings import Section, number
 from adaptctl.wording import counted, some_of
+
+NOTABLE = 0.02
 
 
 def _between(interval: tuple[float, float]) -> str:
@@ -33,12 +35,18 @@ def replay_verdict(result: StoredComparison) -> list[str]:
     ]
     if low <= 0 <= high:
         sentences[1] += " It is not settled which is better."
-    others = [row for row in replay.policies if row.name not in (GREEDY, rival.name)]
+    others = [row for row in replay.policies if row.name not in (GREEDY, GRAPH, rival.name)]
     if (best := min(others, key=lambda row: row.value, default=rival)).value < rival.value:
         sentences.append(
             f"Against '{best.name}' ({best.description}), which does better than that, its saving "
             f"is {number(best.greedy_saving, 3)} ({_between(best.greedy_saving_interval)})."
         )
+    for row in replay.policies:
+        if row.name == GRAPH and row.greedy_saving > NOTABLE * abs(greedy.value):
+            sentences.append(
+                f"The graph to hand over remembers less, and costs {number(row.value, 3)}. To get "
+                "the figure above, use `recommend`."
+            )
     if replay.refits is None:
         sentences.append("If the model was fitted to these very units, that flatters the policy.")
     if replay.costs_are_inferred:

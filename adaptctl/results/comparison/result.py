@@ -31,6 +31,7 @@ class StoredComparison(Result):
     savings: list[parts.GreedySaving]
     uncertainty: parts.PlantDraws | None
     simulated_steps: int | None
+    missing: float = 0.0  # the chance of a missing output, that the greedy policy is planned for
     plan_gap: float | None
     bound: float = math.nan  # under the criterion
     lower_bound: float

@@ -196,6 +196,8 @@ def _best(result: StoredComparison, cost: Printer) -> list[str]:
     whose = "The greedy policy is"
     if not is_untuned(result.controller):
         whose = "With no horizon or window stated, the policy would be"
+    elif result.missing:
+        whose = "With no output missing, the policy would be"
     words = (
         f"{whose} the smallest graph within {best.within:.0%} of the best found. It has "
         f"{counted(small.nodes, 'node')} and costs {cost(small.value)} {unit}"
@@ -256,9 +258,12 @@ def _approximate(result: StoredComparison) -> list[str]:
     rows, doubt, sentences = result.policies, result.uncertainty, []
     if result.departures:
         kept = [words for words in result.departures if words not in result.left_out]
+        handed = ", like the one to hand over," * bool(
+            result.missing and is_untuned(result.controller)
+        )
         if kept:
             sentences.append(
-                f"{' '.join(kept)} The table of policies includes this; all else leaves it out."
+                f"{' '.join(kept)} The table of policies{handed} includes this; all else leaves it out."
             )
         if result.left_out:
             sentences.append(f"{' '.join(result.left_out)} Every figure here leaves this out.")
