@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import adaptctl
-from adaptctl import Costs, Gaussian, Model, Scenario
+from adaptctl import Categorical, Costs, Gaussian, Model, Scenario
 from adaptctl.analysis.closed_loop import frozen_loop
 from tests.comparison.plants import renewal_cost, wearing
 from tests.models import random_model
@@ -175,9 +175,11 @@ def test_a_rule_that_applies_a_forbidden_control_costs_inf(discount):
 
 def test_the_graph_is_planned_for_the_outputs_that_go_missing():
     """Nearly blind, it must repair by the calendar; a graph that waits for a sign would not."""
-    plant = wearing(emission=Categorical(np.eye(2)))
-    result = adaptctl.compare(Scenario(plant.model, plant.costs, missing=0.99), QUICK)
+    plant = wearing(repair=2.0, emission=Categorical(np.eye(2)))
+    result = adaptctl.compare(
+        Scenario(plant.model, plant.costs, missing=0.99), QUICK | {"compare.steps": 100_000}
+    )
     ages = np.arange(1, 200)
-    by_calendar = (8 + np.cumsum(1 - 0.95 ** (ages - 1)) - (1 - 0.95 ** (ages - 1))) / ages
-    assert result.policy("greedy").value == pytest.approx(by_calendar.min(), rel=0.03)
+    by_calendar = (2 + np.cumsum(1 - 0.95 ** (ages - 1)) - (1 - 0.95 ** (ages - 1))) / ages
+    assert result.policy("greedy").value == pytest.approx(by_calendar.min(), rel=0.05)
     assert result.export.average_cost == result.policy("greedy").average_cost

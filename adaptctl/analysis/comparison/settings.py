@@ -21,7 +21,8 @@ class CompareSettings(Settings):
         400,
         ge=20,
         le=100_000,
-        description="Plants drawn from a fitted model's uncertainty. By default fewer, where each is slow.",
+        description="Plants drawn from a fitted model's uncertainty. By default fewer, where "
+        "each is slow.",
     )
     steps: Integer | None = Field(
         None,

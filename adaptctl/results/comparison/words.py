@@ -258,13 +258,11 @@ def _approximate(result: StoredComparison) -> list[str]:
     rows, doubt, sentences = result.policies, result.uncertainty, []
     if result.departures:
         kept = [words for words in result.departures if words not in result.left_out]
-        handed = ", like the one to hand over," * bool(
-            result.missing and is_untuned(result.controller)
-        )
+        where = "The table of policies includes"
+        if result.missing and is_untuned(result.controller):
+            where = "The table of policies and the policy to hand over include"
         if kept:
-            sentences.append(
-                f"{' '.join(kept)} The table of policies{handed} includes this; all else leaves it out."
-            )
+            sentences.append(f"{' '.join(kept)} {where} this; all else leaves it out.")
         if result.left_out:
             sentences.append(f"{' '.join(result.left_out)} Every figure here leaves this out.")
     if simulated := [row.name for row in rows if row.method != "exact"]:
