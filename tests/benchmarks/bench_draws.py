@@ -1,15 +1,16 @@
 """Draws from large, sparse and tied fits.
 
-Each of 100 chains has 50 to 100 states, three moves from each, and a log of 5,000 observed steps.
+Each chain has 50 to 100 states, three moves from each, and a log of 5,000 observed steps.
 The fit does not know which moves are possible. An interval is for the long-run mean of a cost that
-grows with the state, from 200 draws. In a banded chain the moves are to neighbours on a ring; a
-shuffled one is the same with its states renamed; a scattered one moves anywhere.
+grows with the state, from 39 draws. In a banded chain the moves are to neighbours on a ring; a
+shuffled one is the same with its states renamed; a scattered one moves anywhere. A hidden
+one is banded, and seen through a noisy sensor.
 """
 
+from bisect import bisect
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import adaptctl
 from adaptctl.analysis.comparison.parameter_uncertainty import central
@@ -17,6 +18,8 @@ from adaptctl.estimation.batch.m_step import stationary_distribution
 from adaptctl.scenario.load import loads
 from tests.benchmarks.harness import REFERENCE, Figure
 
+DRAWS = 39  # then the ends of a 90% interval are the second from each side
+CHAINS = {"banded": 300, "shuffled": 300, "scattered": 300, "tied": 400, "hidden": 40}
 BUSES = Path(__file__).parents[1] / "cases" / "buses.toml"
 TIED = """
 parameters = {{down = {0}, up = {1}}}
@@ -41,16 +44,28 @@ def sparse_chain(kind, rng):
     return matrix[np.ix_(order, order)], costs[order], None
 
 
-def coverage(kind, chains=100, steps=5000, seed=0):
+def misread_fit(path, matrix, rng):
+    """The guess has the right zeros, and knows that one state in five is read as a neighbour."""
+    n = len(matrix)
+    outputs = (path + rng.choice([-1, 0, 1], len(path), p=[0.1, 0.8, 0.1])) % n
+    emission = 0.8 * np.eye(n) + 0.1 * (np.roll(np.eye(n), 1, 1) + np.roll(np.eye(n), -1, 1))
+    guess = adaptctl.Model((matrix > 0) / 3, emission)
+    return adaptctl.fit(outputs, guess=guess, known=["emission"])
+
+
+def coverage(kind, chains, steps=5000, seed=0):
     rng, held = np.random.default_rng(seed), 0
     for _ in range(chains):
         matrix, costs, guess = sparse_chain(kind, rng)
-        ladders, path = matrix.cumsum(axis=1), [0]
-        for draw in rng.random(steps):
-            path.append(int(np.searchsorted(ladders[path[-1]], draw)))
-        fit = adaptctl.fit(pd.DataFrame({"x": path}), state="x", guess=guess)
+        ladders, path = matrix.cumsum(axis=1).tolist(), [0]
+        for draw in rng.random(steps).tolist():
+            path.append(bisect(ladders[path[-1]], draw))
+        if kind == "hidden":
+            fit = misread_fit(np.array(path), matrix, rng)
+        else:
+            fit = adaptctl.fit({"x": np.array(path)}, state="x", guess=guess)
         seen = costs[[int(name) for name in fit.states]]
-        drawn = fit.posterior.sample(200, rng)
+        drawn = fit.posterior.sample(DRAWS, rng)
         low, high = central([stationary_distribution(m.transition[0]) @ seen for m in drawn], 0.9)
         held += low <= stationary_distribution(matrix) @ costs <= high
     return 100 * held / chains
@@ -69,9 +84,10 @@ def buses(guess):
 
 
 def measure():
-    for kind in ("banded", "shuffled", "scattered", "tied"):
-        share = coverage(kind)
-        yield Figure(f"90% intervals that cover, {kind}", share, "%", (">=", 85))
+    for kind, chains in CHAINS.items():
+        share = coverage(kind, chains)
+        detail = f"of {chains} chains, so give or take {30 / chains**0.5:.1f}"
+        yield Figure(f"90% intervals that cover, {kind}", share, "%", (">=", 85), detail)
         yield Figure(f"The same, {kind}, from above", share, "%", ("<=", 97))
     for name, guess in (("free", None), ("tied", BUSES)) if REFERENCE.exists() else ():
         missed, pairs = buses(guess)
