@@ -1,0 +1,219 @@
+"""Whether a log's units have offsets of their own (`model/offsets.py`), and the fit of them.
+
+The fit is a variational EM. Given the smoothed states, the readings follow a factor model with one
+draw of the factors for each unit; given the offsets, what is left follows a plain model. That model
+is then fitted once more, to readings less the offsets as they were known at the time.
+"""
+
+import math
+from collections.abc import Iterable
+from copy import copy
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from adaptctl.arrays import Floats, Ints
+from adaptctl.estimation.batch.fit import BatchFit, fit_from
+from adaptctl.inference.log import Log
+from adaptctl.inference.offsets import begins_unit, corrected, log_likelihood_as_read
+from adaptctl.model.families.gaussian import VARIANCE
+from adaptctl.model.model import Model
+from adaptctl.model.offsets import MAX_FACTORS, shiftable
+from adaptctl.progress import Progress
+
+FEWEST_UNITS, UNITS_A_FACTOR = 8, 4
+LEVEL, SHUFFLES, TESTED_UNITS = 0.005, 999, 300  # of the test for offsets
+CLEAR = 2.0  # times the largest eigenvalue that noise would give
+ROUNDS, SWEEPS, FACTOR_STEPS = 12, 3, 5
+POOLING = 1.0  # readings that draw a state's loadings toward those of all states
+
+
+class UnitSums(NamedTuple):
+    """(units, N, sensors): the expected count of readings, their sum and their sum of squares."""
+
+    counts: Floats
+    sums: Floats
+    squares: Floats
+
+
+class Fleet:
+    """The readings that can have offsets, about their overall means, and the unit of each row."""
+
+    def __init__(self, plain: BatchFit) -> None:
+        self.plain, self.log = plain, plain.inference.log
+        self.sensors, self.columns = shiftable(plain.model)
+        self.firsts: Ints = np.flatnonzero(begins_unit(plain.model, self.log))
+        self.lengths = np.diff(self.firsts, append=len(self.log))
+        self._units = [slice(*ends) for ends in pairwise([*self.firsts, len(self.log)])]
+        readings = self.log.outputs.reshape(len(self.log), -1)[:, self.sensors]
+        self.seen = 1.0 * ~np.isnan(readings)
+        self.centre = np.nansum(readings, axis=0) / self.seen.sum(axis=0).clip(1)
+        self.readings = np.nan_to_num(readings - self.centre)
+        floors = np.resize(plain.updates.variance_floor, plain.model.emission.shape[2])
+        self.floors = floors[self.columns + VARIANCE]
+
+    def __len__(self) -> int:
+        return len(self.firsts)
+
+    def sums(self, states: Floats) -> UnitSums:
+        terms = np.hstack([self.seen, self.readings, self.readings**2])
+        by_unit = np.array([states[own].T @ terms[own] for own in self._units])
+        return UnitSums(*np.split(by_unit, 3, axis=2))
+
+    def less(self, offsets: Floats) -> Log:
+        """The log, less these (rows, sensors)."""
+        outputs = self.log.outputs.reshape(len(self.log), -1).copy()
+        outputs[:, self.sensors] -= offsets
+        return replace(self.log, outputs=outputs.reshape(self.log.outputs.shape))
+
+    def offsets(self, states: Floats, loadings: Floats, factors: Floats) -> Floats:
+        pairs = zip(self._units, factors, strict=True)
+        return np.vstack([states[own] @ (loadings @ b) for own, b in pairs])
+
+    def centred(self) -> Log:
+        """With each unit's mean moved to that of all."""
+        sums, counts = (np.add.reduceat(x, self.firsts) for x in (self.readings, self.seen))
+        return self.less((sums / counts.clip(1)).repeat(self.lengths, axis=0))
+
+
+def smoothed(fit: BatchFit) -> Floats:
+    return fit.inference.smoothed(fit.model.parameters, fit.model.initial)
+
+
+def units_differ(fleet: Fleet) -> bool:
+    """Whether the errors early in a unit's rows foretell those late in them: a permutation test.
+
+    Errors that only carry over from row to row do not reach across the middle third.
+    """
+    if len(fleet) < FEWEST_UNITS or not fleet.sensors.size:
+        return False
+    states, rows = smoothed(fleet.plain), fleet.plain.model.emission[0]
+    errors = (fleet.readings + fleet.centre - states @ rows[:, fleet.columns]) * fleet.seen
+    errors /= np.sqrt(states @ rows[:, fleet.columns + VARIANCE])
+    ages = np.arange(len(errors)) - fleet.firsts.repeat(fleet.lengths)
+    thirds = (3 * (ages + 0.5) // fleet.lengths.repeat(fleet.lengths))[:, None]
+
+    def mean_errors(third: int) -> Floats:
+        sums, counts = (
+            np.add.reduceat(x * (thirds == third), fleet.firsts) for x in (errors, fleet.seen)
+        )
+        means = (sums / counts.clip(1))[:: 1 + len(fleet) // TESTED_UNITS]
+        means -= means.mean(axis=0)
+        return np.asarray(means / means.std(axis=0).clip(1e-12))
+
+    early, late, rng = mean_errors(0), mean_errors(2), np.random.default_rng(0)
+
+    def agreement(order: Ints) -> float:
+        products = early.T @ late[order]
+        return float((np.linalg.eigvalsh(products + products.T).clip(0.0) ** 2).sum())
+
+    own = agreement(np.arange(len(late)))
+    as_high = sum(agreement(rng.permutation(len(late))) >= own for _ in range(SHUFFLES))
+    return (1 + as_high) / (1 + SHUFFLES) <= LEVEL
+
+
+class FactorModel(NamedTuple):
+    levels: Floats  # (N, sensors), about the fleet's centre
+    variances: Floats
+    loadings: Floats  # (N, sensors, factors)
+
+
+def _first_factors(fleet: Fleet, sums: UnitSums) -> Floats:
+    """(units, factors): the principal components of the units' errors that stand clear of noise,
+    whose eigenvalues end at the edge of Marchenko and Pastur's law."""
+    units = len(fleet)
+    levels, variances, _ = _regression(fleet, sums, np.zeros((units, 0)), np.zeros((units, 0, 0)))
+    errors = (sums.sums - sums.counts * levels) / np.sqrt(variances * (sums.counts + 1))
+    components, sizes, _ = np.linalg.svd(errors.reshape(units, -1), full_matrices=False)
+    clear = np.count_nonzero(sizes**2 > CLEAR * (units**0.5 + levels.size**0.5) ** 2)
+    count = min(clear, len(fleet.sensors), units // UNITS_A_FACTOR, MAX_FACTORS)
+    return components[:, : max(count, 1)] * units**0.5
+
+
+def _regression(fleet: Fleet, sums: UnitSums, factors: Floats, doubts: Floats) -> FactorModel:
+    """The M-step: of each state's readings on the factors, whose covariances are `doubts`."""
+    terms = np.column_stack([np.ones(len(fleet)), factors])
+    squares = terms[:, :, None] * terms[:, None]
+    squares[:, 1:, 1:] += doubts
+    gram, moments = np.tensordot(sums.counts, squares, (0, 0)), np.tensordot(sums.sums, terms, (0, 0))
+    pull = np.diag([1e-9, *[POOLING] * factors.shape[1]])
+    alone = np.linalg.solve(gram + pull, moments[..., None])
+    visits = gram[..., :1, :1].clip(1e-9)
+    pooled = (alone * visits).sum(axis=0) / visits.sum(axis=0)
+    fitted = np.linalg.solve(gram + pull, moments[..., None] + pull @ pooled)
+    explained = (fitted * (2 * moments[..., None] - gram @ fitted)).sum(axis=(2, 3))
+    left, counts = sums.squares.sum(axis=0) - explained, visits[..., 0, 0]
+    overall = left.sum(axis=0) / counts.sum(axis=0)
+    shared = np.array(fleet.plain.model.sensor.shared)[fleet.columns + VARIANCE]
+    variances = np.where(shared, overall, (left + overall) / (counts + 1))
+    return FactorModel(fitted[..., 0, 0], variances.clip(fleet.floors), fitted[..., 1:, 0])
+
+
+def _factors(sums: UnitSums, given: FactorModel) -> tuple[Floats, Floats]:
+    """The E-step: each unit's means and covariances, standardised over the fleet to speed EM."""
+    levels, variances, loadings = given
+    products = loadings[..., None] * loadings[..., None, :]
+    precisions = np.eye(loadings.shape[2]) + np.tensordot(sums.counts / variances, products)
+    doubts = np.linalg.inv(precisions)
+    pulls = np.tensordot((sums.sums - sums.counts * levels) / variances, loadings)
+    means = (doubts @ pulls[..., None])[..., 0]
+    means -= means.mean(axis=0)
+    scale = np.linalg.inv(np.linalg.cholesky(means.T @ means / len(means) + doubts.mean(axis=0)))
+    return means @ scale.T, scale @ doubts @ scale.T
+
+
+def _refit(fleet: Fleet, start: Model, log: Log, sweeps: int | None = None) -> BatchFit:
+    updates = fleet.plain.updates
+    changes = {"restarts": 1, "max_iterations": sweeps or updates.settings.max_iterations}
+    settings = updates.settings.model_copy(update=changes)
+    return fit_from(start, log, settings, floor=updates.variance_floor)
+
+
+def _fitted_from(fleet: Fleet, model: Model, states: Floats) -> Model:
+    sums = fleet.sums(states)
+    factors = _first_factors(fleet, sums)
+    found = _regression(fleet, sums, factors, np.zeros((*factors.shape, factors.shape[1])))
+    for _ in range(ROUNDS):
+        for _ in range(FACTOR_STEPS):
+            factors, doubts = _factors(sums, found)
+            found = _regression(fleet, sums, factors, doubts)
+        table = model.parameters.emission.copy()
+        table[0][:, fleet.columns] = found.levels + fleet.centre
+        table[0][:, fleet.columns + VARIANCE] = found.variances
+        model = model.with_parameters(model.parameters._replace(emission=table))
+        model.offsets = np.zeros((factors.shape[1], len(model.states), fleet.log.sensors))
+        model.offsets[..., fleet.sensors] = np.moveaxis(found.loadings, 2, 0)
+        log = fleet.less(fleet.offsets(states, found.loadings, factors))
+        before, fit = model, _refit(fleet, model, log, SWEEPS)
+        model, states = fit.model, smoothed(fit)
+        assert before.offsets is not None and model.offsets is not None
+        found = found._replace(loadings=np.moveaxis(model.offsets[..., fleet.sensors], 0, 2))
+        sums = fleet.sums(states)
+    return model
+
+
+def offset_parameters(model: Model) -> int:
+    """The loadings, less those that a rotation of the factors would take up."""
+    if model.offsets is None:
+        return 0
+    count, living = len(model.offsets), np.count_nonzero(~model.is_terminal)
+    return int(count * living * len(shiftable(model)[0]) - count * (count - 1) // 2)
+
+
+def fit_with_offsets(
+    fleet: Fleet, starts: Iterable[tuple[Model, Floats]], insist: bool, progress: Progress
+) -> BatchFit:
+    """The lowest BIC from starts that are each a model and its states by row; or the plain fit."""
+    plain, best = fleet.plain, None
+    highest = -math.inf if insist else plain.log_likelihood
+    for start, states in starts:
+        progress("Fitting each unit's offsets", 0, None)
+        model = _fitted_from(fleet, copy(start), states)
+        found = corrected(model, fleet.log)
+        value = log_likelihood_as_read(model, found)
+        value -= offset_parameters(model) * math.log(len(fleet.log)) / 2
+        if value > highest:
+            best, highest = (model, found.log), value
+    return plain if best is None else _refit(fleet, *best)

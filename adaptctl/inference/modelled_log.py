@@ -1,0 +1,60 @@
+"""A log under a given model, whatever that has: intensities, stages or offsets."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from adaptctl.arrays import Floats
+from adaptctl.errors import InputError
+from adaptctl.inference.log import Log
+from adaptctl.inference.smoothing import Inference
+from adaptctl.model.continuous import short_tick, uniformised
+from adaptctl.model.model import Model
+
+
+def check_timed_controls(model: Model, log: Log) -> None:
+    assert model.intensity is not None
+    at_once = np.isnan(model.intensity.sum(axis=(1, 2)))[log.controls]
+    at_once[log.starts] = False
+    for row in np.flatnonzero(at_once)[:1].tolist():
+        raise InputError(
+            f"{log.place(row)}: the control '{model.controls[log.controls[row]]}' has no "
+            "intensities, so it cannot fill a gap in continuous time. Start a new sequence there"
+        )
+
+
+class ModelledLog:
+    """`log` is less its units' offsets. In continuous time `model` is uniformised."""
+
+    def __init__(self, model: Model, log: Log, moves_first: bool = False) -> None:
+        if log.gaps is not None:  # then `initial` is the law at the time of the first row
+            check_timed_controls(model, log)
+            log, moves_first = replace(log, tick=short_tick(model, log.tick)), False
+            model = uniformised(model, log.tick)
+        log = replace(log, terminal=tuple(np.flatnonzero(model.is_terminal).tolist()))
+        self.model, self.moves_first, self.found = model, moves_first, None
+        if model.offsets is not None:
+            from adaptctl.inference.offsets import corrected
+
+            self.found = corrected(model, log, moves_first)
+        self.log = self.found.log if self.found else log
+        self.given = model.parameters, model.initial
+
+    @cached_property
+    def inference(self) -> Inference:
+        return Inference(self.log, self.model.parameters, self.moves_first)
+
+    @cached_property
+    def log_likelihood(self) -> float:
+        """Of the log as it was read."""
+        if self.found is None:
+            return self.inference.log_likelihood(*self.given)
+        from adaptctl.inference.offsets import log_likelihood_as_read
+
+        return log_likelihood_as_read(self.model, self.found, self.moves_first)
+
+    @cached_property
+    def filtered(self) -> Floats:
+        """(rows, N), by stage."""
+        return self.inference.filtered(*self.given)
