@@ -28,6 +28,7 @@ from adaptctl.model.model import Model as Model
 from adaptctl.model.parameter_map import ParameterMap as ParameterMap
 from adaptctl.model.parametric import ParametricModel as ParametricModel
 from adaptctl.model.posterior import Posterior as Posterior
+from adaptctl.model.stages import StagedModel as StagedModel
 from adaptctl.results.fit.states import infer as infer
 from adaptctl.results.fit.states import log_likelihood as log_likelihood
 from adaptctl.scenario.load import load as load

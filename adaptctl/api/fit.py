@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +15,7 @@ from adaptctl.estimation.batch.fit import RESTARTS
 from adaptctl.estimation.batch.one_pass import replay_log
 from adaptctl.estimation.batch.sensor_starts import blank_sensors
 from adaptctl.estimation.batch.settings import FitSettings
+from adaptctl.estimation.batch.stages import AUTO
 from adaptctl.estimation.batch.starts import first_model, has_twins, with_shared_variance
 from adaptctl.estimation.batch.structure import (
     POWERS,
@@ -31,6 +34,7 @@ from adaptctl.model.families import BY_NAME, FAMILIES
 from adaptctl.model.families.categorical import Categorical
 from adaptctl.model.model import Model
 from adaptctl.model.sensors.family import Sensors
+from adaptctl.model.stages import StagedModel, by_state
 from adaptctl.progress import Progress, silent
 from adaptctl.results.fit.choice import best_of
 from adaptctl.results.fit.fitted import Fit, Origin
@@ -61,6 +65,8 @@ def fit(
     certain: Any = None,
     chain: bool = False,
     reset: Sequence[str] = (),
+    stages: int | str | Sequence[int] | Mapping[str, int] | None = None,
+    offsets: bool | None = None,
     guess: "Model | Scenario | str | Path | None" = None,
     emission: str | Sequence[str] | None = None,
     covariance: str | None = None,
@@ -91,6 +97,10 @@ def fit(
     `chain` makes the states left to right, and the control `reset` makes a unit new. Of a range of
     `states`, such as "1-5", the fit with the lowest BIC is kept.
 
+    `stages` make the stays more regular than geometric ones: one number for all the states, one
+    for each, or "auto". Each unit's Gaussian readings get `offsets` of its own where the log
+    shows them; True insists on that, and False forbids it.
+
     A `guess` gives the start, the names, the structural zeros and the known parts. Without one,
     the best of `restarts` seeded starts is kept, and states come in rising order. `method` names
     an online estimator to replay the log through instead. `settings` are dotted keys, such as
@@ -101,6 +111,8 @@ def fit(
     asked["states"] = max(counts, default=None)
     scenario, estimator = _read_guess(guess, dict(settings or {}), method)
     given = scenario.guess if scenario else guess if isinstance(guess, Model) else None
+    staging = _staging(stages, given)
+    given = given and by_state(given)
     if len(counts) > 1 and not all(own is None for own in (given, state, certain, method)):
         raise InputError("states: a range needs hidden states, no guess and no online method")
     if given is not None and counts not in ([], [len(given.states)], [sum(~given.is_terminal)]):
@@ -170,8 +182,9 @@ def fit(
         "max_iterations": max_iterations,
         "tolerance": tolerance,
         "variance_floor": variance_floor,
+        "offsets": offsets or None,
     }
-    batch = {key: value for key, value in options.items() if value is not None}
+    batch = {key: value for key, value in options.items() if value is not None} | staging
     origin = Origin(
         name=Path(log).name if isinstance(log, str | PathLike) else None,
         columns={k: name for k, name in (roles | {"time": time}).items() if isinstance(name, str)},
@@ -197,7 +210,8 @@ def fit(
         return Fit(replayed, named, origin, progress)
 
     def fitted(count: int, named: NamedLog) -> StructuredFit:
-        start = start_for(count, named)
+        start = copy(start_for(count, named))
+        start.offsets = None  # a guess's are fitted afresh
         if scenario is not None:
             moves_first = scenario.initial_is == BEFORE and named.log.gaps is None
             start = _with_even_initial(start, moves_first, timing)
@@ -206,15 +220,18 @@ def fit(
         defaults = {
             "restarts": (len(POWERS) if chain else RESTARTS) if unguided and hidden else 1,
             "seed": seed,
+            "offsets": offsets,
             "known": origin.known,
         }
         own = FitSettings.read(defaults | batch)
         resolve(EstimatorSettings.read({"method": "none", "known": origin.known}), start)  # a check
         rescue = hidden and restarts is None
+        # The stages of a state that is its own output are hidden.
+        rows = replace(named.log, states=None) if staging and shows_state else named.log
         result = fit_structured(
-            start, named.log, structure, own, progress, named.step, given is None, rescue
+            start, rows, structure, own, progress, named.step, given is None, rescue
         )
-        result.model.arbitrary_states = arbitrary
+        result.model.arbitrary_states = by_state(result.model).arbitrary_states = arbitrary
         return result
 
     if len(counts) == 1:
@@ -242,6 +259,18 @@ def _state_counts(states: Any) -> list[int]:
             f"states: should be a whole number from 1 to {MAX_STATES:,}, or a range such as 1-5"
         )
     return sorted(set(map(int, counts)))
+
+
+def _staging(stages: Any, guess: Model | None) -> dict[str, Any]:
+    """The fit's settings for them, from a text such as "4" or "1,4", or else from the guess."""
+    if isinstance(stages, str) and stages != AUTO:
+        if not re.fullmatch(r" *\d{1,4} *(, *\d{1,4} *)*", stages):
+            raise InputError(f"stages: should be a whole number, one for each state, or '{AUTO}'")
+        stages = list(map(int, stages.split(","))) if "," in stages else int(stages)
+    own = guess.keys if isinstance(guess, StagedModel) else {}
+    stages = own.get("stages") if stages is None else stages
+    stages = stages.tolist() if isinstance(stages, np.ndarray) else stages
+    return {} if stages is None else {"stages": stages, "at_once": own.get("at_once", ())}
 
 
 def _read_guess(

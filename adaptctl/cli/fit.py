@@ -54,6 +54,14 @@ def command(
     reset: Annotated[
         list[str] | None, _option("CONTROL", "Makes the unit new, even if the log never shows it.")
     ] = None,
+    stages: Annotated[
+        str | None,
+        _option("K", "Stages in a state, for stays of a fairly fixed length: 4, or 1,4, or auto."),
+    ] = None,
+    offsets: Annotated[
+        bool | None,
+        typer.Option(help="Each unit's readings have offsets of its own; by default if they show."),
+    ] = None,
     guess: Annotated[
         str | None,
         _option("SCENARIO", "Start from its first guess; keep its names, zeros and known parts."),
@@ -118,6 +126,8 @@ def command(
             chain=chain,
             terminal=terminal or (),
             reset=reset or (),
+            stages=stages,
+            offsets=offsets,
             guess=guess,
             emission=emission,
             covariance=covariance,

@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from adaptctl.arrays import Floats
+from adaptctl.arrays import Bools, Floats
 from adaptctl.errors import InputError
-from adaptctl.inference.log import Log
+from adaptctl.inference.log import UNKNOWN, Log
 from adaptctl.inference.smoothing import Inference
 from adaptctl.model.continuous import short_tick, uniformised
 from adaptctl.model.model import Model
+from adaptctl.model.stages import renewing
 
 
 def check_timed_controls(model: Model, log: Log) -> None:
@@ -22,6 +23,13 @@ def check_timed_controls(model: Model, log: Log) -> None:
             f"{log.place(row)}: the control '{model.controls[log.controls[row]]}' has no "
             "intensities, so it cannot fill a gap in continuous time. Start a new sequence there"
         )
+
+
+def begins_unit(model: Model, log: Log) -> Bools:
+    """By row: a sequence's first, or that after a control that makes the unit new."""
+    is_new = renewing(model)[log.controls] & (log.controls != UNKNOWN)
+    is_new[log.starts] = True
+    return is_new
 
 
 class ModelledLog:

@@ -13,7 +13,8 @@ import numpy as np
 
 from adaptctl._numba.jit import inner, kernel
 from adaptctl.arrays import Bools, Floats, Int32s, Ints
-from adaptctl.inference.log import UNKNOWN, Log
+from adaptctl.inference.log import Log
+from adaptctl.inference.modelled_log import begins_unit
 from adaptctl.inference.smoothing import Inference
 from adaptctl.model.families.gaussian import LOG_TWO_PI, VARIANCE
 from adaptctl.model.model import Model
@@ -36,8 +37,8 @@ class Readings(NamedTuple):
         assert model.offsets is not None
         (sensors, columns), rows = shiftable(model), model.sensing.emission[0]
         loadings = np.moveaxis(model.offsets[..., sensors], 0, 2)
-        parts = sensors, rows[:, columns], rows[:, columns + VARIANCE], loadings
-        return cls(*(part.copy() for part in parts))
+        levels, variances = rows.take(columns, axis=1), rows.take(columns + VARIANCE, axis=1)
+        return cls(sensors.copy(), levels, variances, loadings.copy())
 
 
 class UnitBelief(NamedTuple):
@@ -142,13 +143,6 @@ def take_offsets(
                 for s in range(readings.sensors.size):
                     outputs[t, readings.sensors[s]] -= part * readings.loadings[j, s, k]
     return value
-
-
-def begins_unit(model: Model, log: Log) -> Bools:
-    """By row: a sequence's first, or that after a control that makes the unit new."""
-    is_new = renewing(model)[log.controls] & (log.controls != UNKNOWN)
-    is_new[log.starts] = True
-    return is_new
 
 
 class Corrected(NamedTuple):

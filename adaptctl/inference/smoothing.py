@@ -46,7 +46,7 @@ def check_cells(rows: int, states: int) -> None:
         )
 
 
-def _evidence(log: Log, like: Parameters) -> Evidence:
+def evidence_of(log: Log, like: Parameters) -> Evidence:
     if log.outputs.ndim == 1:
         return Evidence(log, like)
     from adaptctl.inference.sensor_evidence import SensorEvidence
@@ -61,10 +61,16 @@ class Inference:
     that before the first control instead, in the sequences that record that control.
     """
 
-    def __init__(self, log: Log, like: Parameters, moves_first: bool = False) -> None:
+    def __init__(
+        self,
+        log: Log,
+        like: Parameters,
+        moves_first: bool = False,
+        evidence: Evidence | None = None,
+    ) -> None:
         controls, self.size, _ = like.transition.shape
         check_cells(len(log), self.size)
-        self.log, self.evidence = log, _evidence(log, like)
+        self.log, self.evidence = log, evidence_of(log, like) if evidence is None else evidence
         self._moves_first = moves_first
         self._moves = log.controls.copy()
         self._moves[log.starts] = controls + (log.controls[log.starts] + 1 if moves_first else 0)
@@ -135,6 +141,10 @@ class Inference:
         controls = len(parameters.transition)
         emission = self.evidence.expect(parameters, self._weights)
         return Expectation(value, counts[:controls], counts[controls].sum(axis=0), emission)
+
+    def steps(self, parameters: Parameters, initial: Floats) -> tuple[Floats, Int32s]:
+        """Matrices, and the one by which each row is reached, given what it shows of an end."""
+        return self._matrices(parameters, initial)[:, : self.size, : self.size].copy(), self._moves
 
     def _matrices(self, parameters: Parameters, initial: Floats) -> Floats:
         """The transition matrices, then those that start a sequence."""

@@ -26,7 +26,10 @@ class _SharedEvidence(Evidence):
         return self._by_state.log_likelihoods(parameters).take(self._stages.owner, axis=1)
 
     def write_likelihoods(self, parameters: Parameters, out: Floats) -> float:
-        offset, owner = self._by_state.write_likelihoods(parameters, self._table), self._stages.owner
+        offset, owner = (
+            self._by_state.write_likelihoods(parameters, self._table),
+            self._stages.owner,
+        )
         out[:, : len(owner)] = self._table[:, owner]
         return offset
 

@@ -85,6 +85,7 @@ class Model:
     intensity: Floats | None = None  # (P, N, N) rates, where `transition` is expm(Q time_step)
     time_step: float | None = None  # a step's length in a log's unit of time; days, with dates
     usual_control: str | None = None  # that of a log with no column of controls
+    offsets: Floats | None = None  # (factors, N, sensors): how the units' readings differ
     _sparse: Moves | None = None
 
     def __init__(
@@ -258,6 +259,7 @@ class Model:
         model.arbitrary_states = self.arbitrary_states
         model.is_observed = self.is_observed and _shows_states(model)
         model.time_step, model.usual_control = self.time_step, self.usual_control
+        model.offsets = self.offsets
         if self.intensity is not None and np.array_equal(model.transition, self.transition):
             model.intensity = self.intensity
         return model
@@ -291,6 +293,7 @@ class Model:
         named = copy(self)
         named.states = tuple(self.states[i] for i in states)
         named.is_terminal = self.is_terminal[states]
+        named.offsets = None if self.offsets is None else self.offsets[:, states]
         named.controls = tuple(self.controls[u] for u in controls)
         named.outputs = tuple(self.outputs[y] for y in outputs)
         if self.outputs:

@@ -35,7 +35,7 @@ def shiftable(model: Model) -> tuple[Ints, Ints]:
 
 
 def checked_offsets(given: Any, model: Model) -> Floats:
-    """(factors, N, sensors). With one sensor, also one deviation for all states, or one for each."""
+    """(factors, N, sensors). With one sensor, also a deviation for all states or for each."""
     offsets, states = checks.numbers(given, "offsets"), len(model.states)
     count, living = (model.sensing.output_shape or (1,))[0], np.count_nonzero(~model.is_terminal)
     if offsets.ndim < 2 and count == 1:
@@ -48,6 +48,14 @@ def checked_offsets(given: Any, model: Model) -> Floats:
     if np.delete(offsets, shiftable(model)[0], axis=2).any() or not shiftable(model)[0].size:
         raise InputError(f"offsets: need {NEEDS}")
     return offsets if offsets.shape[1] == states else with_placeholders(offsets, model.is_terminal)
+
+
+def offset_parameters(model: Model) -> int:
+    """The loadings, less those that a rotation of the factors would take up."""
+    if model.offsets is None:
+        return 0
+    count, living = len(model.offsets), np.count_nonzero(~model.is_terminal)
+    return int(count * living * len(shiftable(model)[0]) - count * (count - 1) // 2)
 
 
 def of_any_unit(model: Model) -> Parameters:

@@ -44,21 +44,21 @@ class Grouping:
     def named(self, law: Floats) -> dict[str, float]:
         return dict(zip(self.states, self.summed(law), strict=True))
 
-    def spread(self, law: Floats) -> Floats:
-        """From states to stages, each of which is as likely as the others of its state."""
-        return (law / np.bincount(self.owner))[self.owner]
+    def evenly(self) -> Floats:
+        """Each stage's share of its state."""
+        return 1 / np.bincount(self.owner)[self.owner]
 
 
 def read_law(given: Any, place: str, names: Sequence[str]) -> Floats:
     """By stage; or by state, and then of the first stage of each."""
     group = Grouping(names)
-    if group.states == tuple(names) or is_by_stage(given, names):
+    if group.states == tuple(names) or _is_by_stage(given, names):
         return checks.law(given, place, names)
     first = np.diff(group.owner, prepend=-1) > 0
     return checks.law(given, place, group.states)[group.owner] * first
 
 
-def is_by_stage(law: Any, names: Sequence[str]) -> bool:
+def _is_by_stage(law: Any, names: Sequence[str]) -> bool:
     if isinstance(law, Mapping):
         return any(_STAGE.search(str(key)) for key in law)
     return isinstance(law, list | tuple | np.ndarray) and len(law) == len(names)
@@ -69,7 +69,8 @@ def renewing(model: Model) -> Bools:
     rows = model.transition[:, ~model.is_terminal]
     if rows.shape[1] == 1:
         return (rows @ model.is_terminal == 0)[:, 0] & model.is_terminal.any()
-    return np.asarray((np.abs(rows - rows[:, :1]) < 1e-9).all(axis=(1, 2)))
+    alike = (np.abs(rows - rows[:, :1]) < 1e-9).all(axis=(1, 2))
+    return np.asarray(alike & (not alike.all()))  # or else states are simply drawn afresh
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,11 +102,10 @@ class Stages:
             raise InputError("stages: should be whole numbers from 1, and 1 for a terminal state")
         if given.sum() > MAX_STAGES:
             raise InputError(f"stages: are {given.sum():,.0f} in all; the limit is {MAX_STAGES:,}")
-        # Where every control would count as a renewal, the states are simply drawn afresh.
-        fast = renews & (not renews.all())
+        fast = renews.copy()
         for name in at_once or ():
             fast[checks.index_of(str(name), model.controls, "at_once")] = True
-        return cls(given.astype(np.int64), fast, fast & renews)
+        return cls(given.astype(np.int64), fast, renews)
 
     @cached_property
     def owner(self) -> Ints:
@@ -127,7 +127,9 @@ class Stages:
         """(P, stages, N): the stage that follows, where `per_stage` draws that state."""
         stage = np.arange(len(self.owner))[:, None]
         own = self.owner[:, None] == np.arange(len(self.counts))
-        leaves = self.at_once[:, None, None] | (stage + 1 == np.cumsum(self.counts)[self.owner, None])
+        leaves = self.at_once[:, None, None] | (
+            stage + 1 == np.cumsum(self.counts)[self.owner, None]
+        )
         stays = own & ~self.renews[:, None, None]
         return np.where(stays, stage, np.where(leaves, self.first, stage + 1))
 
@@ -136,12 +138,14 @@ class Stages:
         controls, size, _ = self._targets.shape
         cells = self._targets + size * np.arange(controls * size).reshape(controls, size, 1)
         moves = np.bincount(cells.ravel(), per_stage[:, self.owner].ravel(), controls * size**2)
-        return moves.reshape(controls, size, size)
+        return np.asarray(moves, float).reshape(controls, size, size)
 
     def draws(self, moves: Floats, per_stage: Floats) -> Floats:
         """The expected draws from `per_stage` behind these expected moves among the stages."""
         odds = moves / self.transition(per_stage).clip(1e-300)
-        return per_stage * np.add.reduceat(np.take_along_axis(odds, self._targets, 2), self.first, 1)
+        return per_stage * np.add.reduceat(
+            np.take_along_axis(odds, self._targets, 2), self.first, 1
+        )
 
     def quickened(self, by_state: Floats) -> Floats:
         """`per_stage`, from the matrices whose geometric stays have the same means."""
@@ -187,11 +191,12 @@ class StagedModel(Model):
             for name, count in zip(by_state.states, own.counts, strict=True)
             for k in range(count)
         ]
+        structure: dict[str, Any] = by_state.structure | {"states": names}
         super().__init__(
             own.transition(per_stage.clip(0.0)),
             by_state.sensor.with_table(by_state.sensing.emission[:, own.owner]),
             read_law(by_state.initial if initial is None else initial, "initial", names),
-            **by_state.structure | {"states": names},
+            **structure,
         )
         self.by_state, self.stages = by_state, own
         self.arbitrary_states = by_state.arbitrary_states

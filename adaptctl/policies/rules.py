@@ -9,6 +9,7 @@ from adaptctl.arrays import Bools, Floats
 from adaptctl.errors import InputError, located
 from adaptctl.model.checks import index_of
 from adaptctl.model.model import Model
+from adaptctl.model.stages import Grouping
 from adaptctl.policies.finite_state import FiniteStateController
 from adaptctl.settings import Finite, Integer, Probability, Settings
 
@@ -138,7 +139,9 @@ def _past(rule: Rule, readings: Floats) -> Bools:
 
 
 def watched_states(rule: Rule, model: Model) -> list[int]:
-    return [index_of(name, model.states, "states") for name in rule.states or ()]
+    group = Grouping(model.states)
+    named = [index_of(name, group.states, "states") for name in rule.states or ()]
+    return np.flatnonzero(np.isin(group.owner, named)).tolist()
 
 
 def rule_words(rule: Rule) -> str:

@@ -4,6 +4,7 @@ import tomllib
 from typing import Any
 
 from adaptctl.model.model import Model
+from adaptctl.model.stages import by_state
 from adaptctl.scenario.parameters import written_model
 from adaptctl.scenario.scenario import Scenario
 from adaptctl.scenario.schema import FORMAT_VERSION
@@ -57,7 +58,7 @@ def fitted_toml(
         kept["compare"] = {"start": guess.model.initial} | theirs.get("compare", {})
         text += "\n## The costs and the controller are those of the guess." + to_toml(kept)
     else:
-        zeros, ending = [0] * len(model.states), 0 if model.terminal else None
+        zeros, ending = [0] * len(by_state(model).states), 0 if model.terminal else None
         text += _commented(
             "To control this plant, uncomment the table below and fill it in.\n"
             "A step's cost is one number for each state, in the order of `states`.",

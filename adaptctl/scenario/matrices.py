@@ -14,6 +14,7 @@ from adaptctl.model.costs import FORBIDDING, Costs
 from adaptctl.model.families import FAMILIES
 from adaptctl.model.model import Model
 from adaptctl.model.names import arranged, first_named, labels_of
+from adaptctl.model.offsets import checked_offsets
 from adaptctl.model.sensors.family import Sensors
 from adaptctl.model.terminal import for_all_or_living, terminal_mask, with_terminal_rows
 from adaptctl.scenario.sensors import SensorTable, family_in, read_sensors, revised_sensors
@@ -35,6 +36,8 @@ def model_table(model: Model) -> Table:
         table["renewed"] = True
     table |= {key: getattr(model, key) for key in _OF_LOGS if getattr(model, key) is not None}
     table["initial"] = model.initial
+    if model.offsets is not None:
+        table["offsets"] = model.offsets
     table["transition"] = dict(zip(model.controls, model.transition, strict=True))
     if model.is_observed:
         return table
@@ -163,6 +166,8 @@ def _with_matrices(given: Table, base: Model | None) -> Model:
         checked, emission, table.get("initial"), states=states, controls=controls, **structure
     )
     model.time_step, model.usual_control = (table.get(key) for key in _OF_LOGS)
+    if "offsets" in table:
+        model.offsets = checked_offsets(table["offsets"], model)
     return model
 
 

@@ -10,6 +10,7 @@ from adaptctl.model.known import PARTS
 from adaptctl.model.model import Model
 from adaptctl.model.parameter_map import flatten
 from adaptctl.model.parametric import AffineFunction, ParametricModel
+from adaptctl.model.stages import StagedModel
 from adaptctl.model.tied_map import TiedMap
 from adaptctl.scenario.matrices import Table, read_model, stated_table
 from adaptctl.scenario.shorthand import expanded, is_moves, numbered_states
@@ -112,6 +113,8 @@ def _resolved(array: Any, values: Mapping[str, float], place: str, law: bool, ch
 
 def written_model(model: Model, extras: Table) -> Table:
     """The tables `parameters` and `model`. A Python function is written as its present numbers."""
+    if isinstance(model, StagedModel):
+        return {"model": stated_table(model.by_state) | model.keys | extras}
     table, function = stated_table(model), getattr(model, "function", None)
     if not isinstance(model, ParametricModel) or not isinstance(function, TiedTables):
         return {"model": table | extras}

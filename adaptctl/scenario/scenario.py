@@ -15,6 +15,8 @@ from adaptctl.model.model import Model
 from adaptctl.model.names import are_numbered
 from adaptctl.model.parametric import ParametricModel
 from adaptctl.model.posterior import Posterior
+from adaptctl.model.staged_posterior import StagedPosterior
+from adaptctl.model.stages import StagedModel, by_state
 from adaptctl.model.tied_posterior import stored_posterior
 from adaptctl.policies.rules import check_rule
 from adaptctl.policies.settings import ControllerSettings
@@ -28,6 +30,7 @@ from adaptctl.scenario.overrides import as_settings, overridden, split_key
 from adaptctl.scenario.parameters import read_tied_model
 from adaptctl.scenario.shorthand import expanded_costs
 from adaptctl.scenario.source import Source
+from adaptctl.scenario.staging import stage_keys, staged
 from adaptctl.scenario.writing import scenario_files
 from adaptctl.settings import Settings
 
@@ -90,6 +93,8 @@ class Scenario(Design):
     @property
     def posterior(self) -> Posterior | None:
         """How sure the fit that gave this model was; None without `model.uncertainty`."""
+        if self.uncertainty and isinstance(model := self.model, StagedModel):
+            return StagedPosterior(stored_posterior(model.per_stage, self.uncertainty), model)
         return stored_posterior(self.model, self.uncertainty) if self.uncertainty else None
 
     @property
@@ -109,10 +114,14 @@ class Scenario(Design):
         source = source.with_file(file.model.file)
         self._document, self._source, self._file = document, source, file
         self.title = file.title or source.name
-        self.model, self.costs = _plant(file, source)
+        plant, costs, stages = _plant(file, source)
+        self.model, self.costs = staged(plant, costs, stages)
         self.missing, self.uncertainty = file.model.missing, file.model.uncertainty
         self.initial_is, self.failed_checks = file.model.initial_is, file.model.failed_checks
-        self.changes = _changes(file.changes, self.model)
+        self.changes = tuple(
+            PlantChange(change.at, change.over, staged(change.model, None, stages)[0])
+            for change in _changes(file.changes, plant)
+        )
         self.run, self.timing, self.rules = file.run, file.timing, file.rules
         self.study, self.compare = file.study, file.compare
         self.code_folder = source.folder
@@ -138,6 +147,11 @@ class Scenario(Design):
         values = _stated(table, EstimatorSettings)
         learning = values.keys() - {"screen"}
         self.has_guess = table.guess is not None or table.blur is not None or bool(table.states)
+        if self.has_guess and not table.states and isinstance(self.model, StagedModel):
+            raise InputError(
+                "estimator: cannot learn a model with stages online. Fit a log with --stages, and "
+                "control with that model; or start from nothing with estimator.states"
+            )
         if table.states:
             self.guess = flat_guess(table, self.model)
         elif self.has_guess:
@@ -239,20 +253,23 @@ def _implied_method(settings: Mapping[str, Any]) -> Table:
     return {"controller.method": named[0]} if named else {}
 
 
-def _plant(file: schema.ScenarioFile, source: Source) -> tuple[Model, Costs | None]:
+def _plant(file: schema.ScenarioFile, source: Source) -> tuple[Model, Costs | None, Table]:
+    """By state; and the keys of its stages, if it has any."""
     matrices = {k: v for k, v in _stated(file.model).items() if k not in _NOT_OF_THE_MODEL}
+    stages, base = stage_keys(matrices, source.model), source.model and by_state(source.model)
     if file.sensors:
         stated = {name: _stated(table) for name, table in file.sensors.items()}
         matrices["sensors"] = matrices.get("sensors", {}) | stated
     with within("model", but="sensors."):
         if file.estimator.states and source.model is None and "transition" not in matrices:
             matrices = unknown_model(matrices, file.estimator.states)
-    model = read_tied_model(matrices, file.parameters, source.model)
+    model = read_tied_model(matrices, file.parameters, base)
     fitted = file.model.uncertainty or file.model.initial_is == "behind-first-output"
-    if fitted and model is not source.model:
+    if fitted and model is not base:
         model.arbitrary_states = are_numbered(model.states)
     with within("cost"):
-        return model, read_costs(expanded_costs(_stated(file.cost), model), model, source.costs)
+        costs = read_costs(expanded_costs(_stated(file.cost), model), model, source.costs)
+    return model, costs, stages
 
 
 def _changes(tables: Sequence[schema.Change], model: Model) -> tuple[PlantChange, ...]:
@@ -279,8 +296,8 @@ def _implied(document: Table, source: Source) -> tuple[Model, Table]:
     if isinstance(cost, Mapping):
         document = document | {"cost": {k: v for k, v in cost.items() if k != "terminal"}}
     file = schema.ScenarioFile.read(document)
-    model, costs = _plant(file, source.with_file(file.model.file))
-    tables: Table = {"model": model_table(model)}
+    model, costs, stages = _plant(file, source.with_file(file.model.file))
+    tables: Table = {"model": model_table(model) | stages}
     tables["sensors"] = tables["model"].pop("sensors", {})
     tables["changes"] = [model_table(change.model) for change in _changes(file.changes, model)]
     if costs is not None:

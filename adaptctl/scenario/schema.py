@@ -9,7 +9,14 @@ from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.settings import RunSettings, TimingSettings
 from adaptctl.policies.rules import Rule
 from adaptctl.policies.settings import ControllerSettings
-from adaptctl.scenario.sensors import Array, ByControl, NameList, SensorNumbers, SensorTable
+from adaptctl.scenario.sensors import (
+    Array,
+    ByControl,
+    NameList,
+    Readings,
+    SensorNumbers,
+    SensorTable,
+)
 from adaptctl.scenario.study import StudySettings
 from adaptctl.settings import Finite, Integer, Probability, Settings
 
@@ -55,6 +62,19 @@ class ModelTable(Matrices):
     renewed: bool | None = Field(
         None,
         description="A new unit follows each end, by the terminal state's row of `transition`.",
+    )
+    stages: Readings = Field(
+        None,
+        description="Stages that make a state's stay more regular, at the same mean: one number "
+        "for all, one for each state, or `stages.STATE`.",
+    )
+    at_once: list[str | int] | None = Field(
+        None, description="Controls that do not wait for the stages. One that renews never does."
+    )
+    offsets: Array = Field(
+        None,
+        description="How each unit's Gaussian readings are off: a standard deviation, or for each "
+        "factor a table by state and sensor.",
     )
     initial: Array = Field(None, description="The law of the first state. By default uniform.")
     initial_is: Literal["before-first-control", "behind-first-output"] = Field(

@@ -1,10 +1,9 @@
 """A scenario at the moment when a policy takes over the plant."""
 
-import numpy as np
-
 from adaptctl.errors import InputError
 from adaptctl.model import checks
 from adaptctl.model.large import known_parameters
+from adaptctl.model.stages import Grouping, read_law
 from adaptctl.policies.settings import missing_costs
 from adaptctl.scenario.scenario import Scenario
 
@@ -23,10 +22,10 @@ def taking_over(scenario: Scenario) -> Scenario:
     """Starting from `compare.start`, and not from where a fitted log happened to begin."""
     states, start = scenario.model.states, scenario.compare.start
     if start is not None:
-        initial = checks.law(start, "compare.start", states)
+        initial = read_law(start, "compare.start", states)
     elif scenario.uncertainty and scenario.initial_is == "behind-first-output":
-        living = ~scenario.model.is_terminal
-        initial = living / np.count_nonzero(living)
+        living = Grouping(states).evenly() * ~scenario.model.is_terminal
+        initial = living / living.sum()
     else:
         return scenario
     return scenario.replace(

@@ -12,6 +12,7 @@ from adaptctl.formats.files import is_mdp
 from adaptctl.formats.pomdp_writing import pomdp_text
 from adaptctl.model.large import is_large
 from adaptctl.model.parametric import ParametricModel
+from adaptctl.model.stages import StagedModel, costs_at
 from adaptctl.scenario.matrices import Table, model_table, step_table
 from adaptctl.scenario.parameters import written_model
 from adaptctl.scenario.schema import FORMAT_VERSION, ComponentKeys, Matrices, ScenarioFile
@@ -48,7 +49,9 @@ def scenario_files(
         else:
             document |= written_model(model, extras) if scenario.has_plant else named
         if costs is not None and not files:
-            step = step_table(costs, scenario.model)
+            if isinstance(model, StagedModel):
+                costs, model = costs_at(costs, model.stages.first), model.by_state
+            step = step_table(costs, model)
             document["cost"] = {"step": step, "final": costs.final, "discount": costs.discount}
             document["cost"] |= {"rewards": True} if costs.rewards else {}
 

@@ -13,6 +13,7 @@ from adaptctl.model.families import FAMILIES
 from adaptctl.model.families.contract import LEVEL
 from adaptctl.model.likelihood import sensor_alone
 from adaptctl.model.model import Model, Parameters
+from adaptctl.model.offsets import of_any_unit
 from adaptctl.model.sensors.family import Sensors
 
 STRANGE = 8.0  # standard deviations from every state
@@ -45,11 +46,11 @@ def advise(loop: ClosedLoop, controls: Int32s, outputs: Floats, first_law: Float
 def strange_readings(model: Model, outputs: Floats) -> Bools:
     """Readings that no state gives. A cell would hide them, and a log full of them is refused."""
     if not isinstance(model.sensor, Sensors):
-        return _strange(model.parameters, outputs)
-    strange = np.zeros(len(outputs), bool)
+        return _strange(of_any_unit(model), outputs)
+    strange, parameters = np.zeros(len(outputs), bool), of_any_unit(model)
     for s, name in enumerate(model.sensor.names):
         with located(f"sensor '{name}'"):
-            strange |= _strange(sensor_alone(model.parameters, s), outputs[:, s])
+            strange |= _strange(sensor_alone(parameters, s), outputs[:, s])
     return strange
 
 

@@ -14,26 +14,26 @@ from adaptctl.analysis.model_check.outcome import (
 from adaptctl.analysis.model_check.residual_tests import autocorrelation, drift, shape, worst
 from adaptctl.arrays import Table
 from adaptctl.inference.log import Log
-from adaptctl.inference.smoothing import ImpossibleRow, Inference
+from adaptctl.inference.modelled_log import ModelledLog
+from adaptctl.inference.smoothing import ImpossibleRow
 from adaptctl.model.model import Model
+from adaptctl.model.stages import Grouping
 
 MIN_OUTPUTS = 50
 
 
 def check_model(model: Model, log: Log, moves_first: bool = False) -> tuple[ModelCheck, Table]:
     """The verdict, and the curves behind it. A log and a model always give the same ones."""
-    if log.gaps is not None:
-        return ModelCheck(passed=None, skipped="the check does not cover continuous time"), {}
     try:
-        inference = Inference(log, model.parameters, moves_first)
-        filtered = inference.filtered(model.parameters, model.initial)
+        read = ModelledLog(model, log, moves_first)
+        filtered, log, moves_first = read.filtered, read.log, read.moves_first
     except ImpossibleRow as error:
         finding = f"{str(error).partition(': is impossible')[0]} is impossible under the model"
         test = CheckedAspect(name="support", series="", p_value=0.0, passed=False, finding=finding)
         return ModelCheck(passed=False, rows=len(log), tests=[test]), {}
 
     # Not a small seed, whose draws a simulated log might share.
-    rng, ahead = np.random.default_rng(0x5EED_C4EC), forecasts(model, log, filtered, moves_first)
+    rng, ahead = np.random.default_rng(0x5EED_C4EC), forecasts(read)
     sensors = [
         series
         for series in residuals(model, log, ahead, rng)
@@ -49,7 +49,7 @@ def check_model(model: Model, log: Log, moves_first: bool = False) -> tuple[Mode
         "residuals": worst([shape(series) for series in sensors]),
         "autocorrelation": worst([autocorrelation(series) for series in sensors]),
         "drift": worst([drift(s, t, when) for s in sensors for when, t in clocks.items()]),
-        "run lengths": run_lengths(log, filtered, ahead),
+        "run lengths": run_lengths(log, Grouping(model.states), filtered, ahead),
     }
     found = {name: one for name, one in tried.items() if one is not None}
     tests = [_judged(name, one, FALSE_ALARMS / len(found)) for name, one in found.items()]

@@ -8,23 +8,27 @@ from adaptctl.analysis.model_check.outcome import Curve, Discrepancy
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.inference.log import ALIVE, UNSURE, Log
 from adaptctl.model.model import Model
+from adaptctl.model.stages import Grouping
 
 ENOUGH = 5.0  # expected events in a cell, for a normal approximation
 SIMULATED_LOGS, MAX_UNITS, MIN_UNITS, MAX_AGES = 499, 500, 5, 500
 
 
-def run_lengths(log: Log, filtered: Floats, ahead: Forecasts) -> Discrepancy | None:
+def run_lengths(
+    log: Log, group: Grouping, filtered: Floats, ahead: Forecasts
+) -> Discrepancy | None:
     """A run is a stretch with one likeliest state. At every age of a run, the chance of being
     elsewhere at the next row is on average the same before that row is seen and after.
 
     Unlike logs simulated with the logged controls, this holds where controls answer outputs.
     """
+    filtered, predicted = group.summed(filtered), group.summed(ahead.predicted)
     likeliest = filtered.argmax(axis=1)
     begins = np.union1d(np.flatnonzero(np.diff(likeliest)) + 1, log.starts)
     own = ahead.alive & (ahead.ages > 0)
     rows = ahead.rows[own]
     states, ages = likeliest[rows - 1], rows - begins[np.searchsorted(begins, rows) - 1]
-    before = 1 - ahead.predicted[own][np.arange(len(rows)), states]
+    before = 1 - predicted[own][np.arange(len(rows)), states]
     words = "stays are not geometric: after row {ages} of a run, the state is another"
     return _by_age(1 - filtered[rows, states], before, ages, states, words)
 
@@ -35,8 +39,10 @@ def lifetimes(
     """Against simulated logs; or, where controls may answer outputs, against forecast hazards."""
     if log.ends is None or len(log.starts) < MIN_UNITS or (log.ends == UNSURE).any():
         return None
+    if log.gaps is not None and log.exact_ends:  # then a row's time tells of its end
+        return None
     controls = np.unique(np.delete(log.controls, log.starts))
-    if len(controls) != 1 or moves_first:
+    if len(controls) != 1 or moves_first or log.gaps is not None:
         words = "lifetimes are off: at age {ages}, a sequence ends"
         ages = ahead.ages + 1
         return _by_age((~ahead.alive).astype(float), ahead.hazard, ages, 0 * ages, words)

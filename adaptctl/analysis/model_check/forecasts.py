@@ -7,8 +7,10 @@ import numpy as np
 
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.inference.log import ALIVE, UNKNOWN, Log
+from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.model.families.categorical import Categorical
 from adaptctl.model.families.contract import Family
+from adaptctl.model.intensity import Exponentials, generator
 from adaptctl.model.model import Model
 from adaptctl.model.sensors.family import Sensors
 from adaptctl.model.sensors.layout import ANY_CONTROL
@@ -36,7 +38,8 @@ class Residuals(NamedTuple):
     errors: Floats  # (series, rows), each with mean 0 given the past. The first is of the level
 
 
-def forecasts(model: Model, log: Log, filtered: Floats, moves_first: bool) -> Forecasts:
+def forecasts(read: ModelledLog) -> Forecasts:
+    model, log, filtered = read.model, read.log, read.filtered
     most = int(np.clip(MAX_WORK // (len(model.states) * log.sensors), MIN_ROWS, MAX_ROWS))
     rows = np.arange(len(log))
     if len(log) > most:
@@ -45,9 +48,15 @@ def forecasts(model: Model, log: Log, filtered: Floats, moves_first: bool) -> Fo
         rows = np.unique(firsts[:, None] + np.arange(length))
     ages = rows - log.starts[np.searchsorted(log.starts, rows, "right") - 1]
     predicted = np.where(ages[:, None] > 0, filtered[rows - 1], model.initial)
-    controls = np.where((ages > 0) | moves_first, log.controls[rows], UNKNOWN)
+    controls = np.where((ages > 0) | read.moves_first, log.controls[rows], UNKNOWN)
     for u in np.unique(controls[controls != UNKNOWN]):
-        predicted[controls == u] = predicted[controls == u] @ model.transition[u]
+        own = controls == u
+        if log.gaps is None:
+            predicted[own] = predicted[own] @ model.transition[u]
+        else:
+            gaps, which = np.unique(log.gaps[rows[own]] / log.tick, return_inverse=True)
+            matrices = Exponentials(generator(model.transition[u]), gaps).matrices()
+            predicted[own] = (predicted[own, None] @ matrices[which])[:, 0]
     hazard = predicted @ model.is_terminal
     predicted *= ~model.is_terminal
     predicted /= predicted.sum(axis=1, keepdims=True).clip(1e-300)

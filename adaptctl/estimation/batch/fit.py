@@ -20,6 +20,7 @@ from adaptctl.model.known import known_entries
 from adaptctl.model.model import Model, Parameters
 from adaptctl.model.parametric import ParametricModel
 from adaptctl.model.sensors.family import Sensors
+from adaptctl.model.stages import Stages
 from adaptctl.progress import Progress, silent
 
 SCREENING = 1e-3  # starts are compared at this tolerance, and only the best is finished
@@ -39,6 +40,11 @@ class BatchFit:
     reached: list[float]  # the log-likelihood from each start
     updates: Updates
     inference: Inference
+    stages: Stages | None = None  # then the model's transitions are those of one stage
+
+    @property
+    def smoothed(self) -> Floats:
+        return self.inference.smoothed(self.model.parameters, self.model.initial)
 
 
 def default_tolerance(rows: int) -> float:
@@ -71,29 +77,28 @@ def _merit(ascent: Ascent, updates: Updates) -> tuple[int, float]:
 
 def fit_from(
     start: Model,
-    log: Log,
+    log: Log | Inference,
     settings: FitSettings | None = None,
     progress: Progress = silent,
     in_order: bool = False,
     rescue: bool = False,
+    floor: Any = None,
 ) -> BatchFit:
     """Fit from `start`, and from `settings.restarts - 1` random models with its structure.
 
     Hidden states get the labels that match the start best, or with `in_order` rising ones.
     With `rescue`, a single start that proves far from the log is followed by random ones.
+    To continue an earlier fit, give its variance `floor`; the labels then stay as they are.
     """
     settings = settings or FitSettings.read({})
-    floor: Any = 0.0
-    if isinstance(start.sensor, Sensors):
-        floor = settings.variance_floor or variance_floors(start.sensor, log)
-    elif any(column.part == "variances" for column in start.sensor.columns):
-        floor = settings.variance_floor or default_variance_floor(log)
+    inference = log if isinstance(log, Inference) else Inference(log, start.parameters)
+    log, relabel = inference.log, floor is None
+    floor = _variance_floor(start, log, settings) if floor is None else floor
     updates = (
         TiedUpdates(start, settings, floor)
         if isinstance(start, ParametricModel)
         else Updates(start, settings, floor)
     )
-    inference = Inference(log, updates.start.parameters)
     tolerance = settings.tolerance or default_tolerance(len(log))
     rng = np.random.default_rng(settings.seed)
 
@@ -126,17 +131,28 @@ def fit_from(
     if isinstance(updates, TiedUpdates):  # the ties fix the labels, and fill rows never reached
         model = updates.fitted(best.point)
     else:
-        model = start.with_parameters(*_tidied(best, start, settings, log, in_order))
+        relabel &= log.states is None
+        model = start.with_parameters(*_tidied(best, start, settings, relabel, in_order))
     return BatchFit(
         model, best.log_likelihood, best.converged, best.history, reached, updates, inference
     )
 
 
-def _tidied(best: Ascent, start: Model, settings: FitSettings, log: Log, in_order: bool) -> Point:
+def _variance_floor(start: Model, log: Log, settings: FitSettings) -> Any:
+    if isinstance(start.sensor, Sensors):
+        return settings.variance_floor or variance_floors(start.sensor, log)
+    if any(column.part == "variances" for column in start.sensor.columns):
+        return settings.variance_floor or default_variance_floor(log)
+    return 0.0
+
+
+def _tidied(
+    best: Ascent, start: Model, settings: FitSettings, relabel: bool, in_order: bool
+) -> Point:
     """With the labels settled, and rows that the log never reached back at their first values."""
     parameters, initial = best.point
     order, living = np.arange(len(initial)), ~start.is_terminal
-    if log.states is None:
+    if relabel:
         wanted = (
             _rising(parameters, start) if in_order else np.array(compare(parameters, start).order)
         )

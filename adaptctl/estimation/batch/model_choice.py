@@ -8,7 +8,7 @@ import numpy as np
 
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
 from adaptctl.inference.log import Log
-from adaptctl.inference.smoothing import Inference
+from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.model.families.poisson import Poisson
 from adaptctl.model.model import Model
 
@@ -30,11 +30,9 @@ def training_part(log: Log) -> Log | None:
     return log.part(np.flatnonzero(kept))
 
 
-def held_out_log_likelihood(trained: BatchFit, log: Log) -> float:
+def held_out_log_likelihood(trained: Model, part: Log, log: Log) -> float:
     """Of the rest of the log, given the part that was fitted."""
-    parameters, initial = trained.model.parameters, trained.model.initial
-    whole = Inference(replace(log, tick=trained.inference.log.tick), parameters)
-    return whole.log_likelihood(parameters, initial) - trained.log_likelihood
+    return ModelledLog(trained, log).log_likelihood - ModelledLog(trained, part).log_likelihood
 
 
 def could_be_counts(outputs: Sequence[str]) -> bool:

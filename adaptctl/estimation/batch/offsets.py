@@ -7,7 +7,6 @@ is then fitted once more, to readings less the offsets as they were known at the
 
 import math
 from collections.abc import Iterable
-from copy import copy
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
@@ -17,13 +16,14 @@ import numpy as np
 from adaptctl.arrays import Floats, Ints
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
 from adaptctl.inference.log import Log
-from adaptctl.inference.offsets import begins_unit, corrected, log_likelihood_as_read
+from adaptctl.inference.modelled_log import begins_unit
+from adaptctl.inference.offsets import corrected, log_likelihood_as_read
 from adaptctl.model.families.gaussian import VARIANCE
 from adaptctl.model.model import Model
-from adaptctl.model.offsets import MAX_FACTORS, shiftable
+from adaptctl.model.offsets import MAX_FACTORS, offset_parameters, shiftable
 from adaptctl.progress import Progress
 
-FEWEST_UNITS, UNITS_A_FACTOR = 8, 4
+UNITS_A_FACTOR = 4
 LEVEL, SHUFFLES, TESTED_UNITS = 0.005, 999, 300  # of the test for offsets
 CLEAR = 2.0  # times the largest eigenvalue that noise would give
 ROUNDS, SWEEPS, FACTOR_STEPS = 12, 3, 5
@@ -78,18 +78,12 @@ class Fleet:
         return self.less((sums / counts.clip(1)).repeat(self.lengths, axis=0))
 
 
-def smoothed(fit: BatchFit) -> Floats:
-    return fit.inference.smoothed(fit.model.parameters, fit.model.initial)
-
-
 def units_differ(fleet: Fleet) -> bool:
     """Whether the errors early in a unit's rows foretell those late in them: a permutation test.
 
     Errors that only carry over from row to row do not reach across the middle third.
     """
-    if len(fleet) < FEWEST_UNITS or not fleet.sensors.size:
-        return False
-    states, rows = smoothed(fleet.plain), fleet.plain.model.emission[0]
+    states, rows = fleet.plain.smoothed, fleet.plain.model.emission[0]
     errors = (fleet.readings + fleet.centre - states @ rows[:, fleet.columns]) * fleet.seen
     errors /= np.sqrt(states @ rows[:, fleet.columns + VARIANCE])
     ages = np.arange(len(errors)) - fleet.firsts.repeat(fleet.lengths)
@@ -137,7 +131,10 @@ def _regression(fleet: Fleet, sums: UnitSums, factors: Floats, doubts: Floats) -
     terms = np.column_stack([np.ones(len(fleet)), factors])
     squares = terms[:, :, None] * terms[:, None]
     squares[:, 1:, 1:] += doubts
-    gram, moments = np.tensordot(sums.counts, squares, (0, 0)), np.tensordot(sums.sums, terms, (0, 0))
+    gram, moments = (
+        np.tensordot(sums.counts, squares, (0, 0)),
+        np.tensordot(sums.sums, terms, (0, 0)),
+    )
     pull = np.diag([1e-9, *[POOLING] * factors.shape[1]])
     alone = np.linalg.solve(gram + pull, moments[..., None])
     visits = gram[..., :1, :1].clip(1e-9)
@@ -186,20 +183,10 @@ def _fitted_from(fleet: Fleet, model: Model, states: Floats) -> Model:
         model.offsets = np.zeros((factors.shape[1], len(model.states), fleet.log.sensors))
         model.offsets[..., fleet.sensors] = np.moveaxis(found.loadings, 2, 0)
         log = fleet.less(fleet.offsets(states, found.loadings, factors))
-        before, fit = model, _refit(fleet, model, log, SWEEPS)
-        model, states = fit.model, smoothed(fit)
-        assert before.offsets is not None and model.offsets is not None
-        found = found._replace(loadings=np.moveaxis(model.offsets[..., fleet.sensors], 0, 2))
+        fit = _refit(fleet, model, log, SWEEPS)
+        model, states = fit.model, fit.smoothed
         sums = fleet.sums(states)
     return model
-
-
-def offset_parameters(model: Model) -> int:
-    """The loadings, less those that a rotation of the factors would take up."""
-    if model.offsets is None:
-        return 0
-    count, living = len(model.offsets), np.count_nonzero(~model.is_terminal)
-    return int(count * living * len(shiftable(model)[0]) - count * (count - 1) // 2)
 
 
 def fit_with_offsets(
@@ -210,7 +197,7 @@ def fit_with_offsets(
     highest = -math.inf if insist else plain.log_likelihood
     for start, states in starts:
         progress("Fitting each unit's offsets", 0, None)
-        model = _fitted_from(fleet, copy(start), states)
+        model = _fitted_from(fleet, start, states)
         found = corrected(model, fleet.log)
         value = log_likelihood_as_read(model, found)
         value -= offset_parameters(model) * math.log(len(fleet.log)) / 2

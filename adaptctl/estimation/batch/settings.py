@@ -1,6 +1,6 @@
 """How a batch fit is made."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -12,6 +12,9 @@ class FitSettings(Settings):
         "free", description="The distribution of the state behind each sequence's first output."
     )
     known: tuple[str, ...] = Field((), description="Parts of the start that stay fixed.")
+    stages: Any = Field(None, description='As `StagedModel` takes them; or "auto", to choose.')
+    at_once: tuple[str, ...] = Field((), description="Controls known not to wait for stages.")
+    offsets: bool | None = Field(False, description="Of each unit's own; None lets the log decide.")
     restarts: Integer = Field(1, ge=1, le=10_000, description="Starts, the given one included.")
     seed: Integer = Field(0, ge=0, description="Seed of the random starts.")
     max_iterations: Integer = Field(2000, ge=1, description="Sweeps of the log from one start.")

@@ -1,7 +1,7 @@
 """Stages for the states of a fit: as many as were asked for, or as many as the log favours."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,19 +14,26 @@ from adaptctl.model.model import Model
 from adaptctl.model.stages import Stages, renewing
 from adaptctl.progress import Progress
 
+AUTO = "auto"
 MOST, MOST_IN_ALL = 50, 200  # stages that a search gives to a state, and to a model
 SURE = 0.98  # the most that a start's stage moves on with; 1 would be structure
 HASTY = 0.5  # a control that leaves some state more often than this acts at once
 ROUNDS, SEARCHED_ROWS = 6, 20_000
 
 
-def stages_for(fit: BatchFit, counts: object, resets: list[str]) -> Stages:
+def stages_for(
+    fit: BatchFit, counts: object, resets: Sequence[str], at_once: Sequence[str] = ()
+) -> Stages:
     """Of the controls other than the commonest, the hasty ones act at once."""
     model, controls = fit.model, fit.inference.log.controls
     hasty = (1 - model.transition.diagonal(0, 1, 2)).max(axis=1) > HASTY
     hasty[np.bincount(controls[controls >= 0], minlength=1).argmax()] = False
     renews = np.isin(model.controls, resets) | (renewing(model) & hasty)
-    return replace(Stages.of(model, counts), at_once=hasty | renews, renews=renews)
+    return replace(
+        Stages.of(model, counts),
+        at_once=hasty | renews | np.isin(model.controls, at_once),
+        renews=renews,
+    )
 
 
 def _per_stage(by_state: Floats, stages: Stages) -> Floats:

@@ -1,8 +1,8 @@
-"""Structure without matrices: a left-to-right chain, ends, resets and continuous time."""
+"""Structure without matrices: a chain, ends, resets, continuous time, stages and offsets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -10,16 +10,33 @@ from adaptctl.arrays import Floats, Int32s
 from adaptctl.errors import InputError
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
 from adaptctl.estimation.batch.settings import FitSettings
+from adaptctl.estimation.batch.stages import (
+    AUTO,
+    MOST,
+    fit_staged,
+    likelier_stages,
+    stages_for,
+    with_best_stages,
+)
 from adaptctl.inference.log import Log
+from adaptctl.inference.modelled_log import begins_unit, check_timed_controls
+from adaptctl.inference.smoothing import Inference
+from adaptctl.inference.staged import entries
 from adaptctl.model.continuous import from_uniformised, short_tick, uniformised, with_intensity
 from adaptctl.model.model import Model
+from adaptctl.model.offsets import NEEDS, shiftable
 from adaptctl.model.parametric import ParametricModel
+from adaptctl.model.stages import check_can_be_staged, from_per_stage
 from adaptctl.model.terminal import with_placeholders
 from adaptctl.progress import Progress
+
+if TYPE_CHECKING:
+    from adaptctl.estimation.batch.offsets import Fleet
 
 USUAL_CONTROL = "run"  # of a log that shows no controls, once there is another
 # A chain's starts cut each sequence into equal parts of (share of its life) ** power.
 POWERS = (2.0, 1.0, 4.0, 0.5)
+FEWEST_UNITS = 8  # that can show offsets
 RARE = 0.01  # the chance of ending from early in a chain, beside that of moving on
 
 
@@ -32,7 +49,7 @@ class Structure:
 
 
 class StructuredFit(NamedTuple):
-    """`batch.model` is what the log can show: it is uniformised, and has no unseen resets."""
+    """`batch.model` is what the log can show: uniformised or per stage, with no unseen resets."""
 
     batch: BatchFit
     model: Model
@@ -100,11 +117,99 @@ def fit_structured(
         batch = _fit_chain(start, log, settings, progress)
     else:
         batch = fit_from(start, log, settings, progress, in_order, rescue)
+    if settings.offsets is not False:
+        batch = _with_offsets(batch, start, structure, in_order, progress)
+    from_new = begins_new(start, structure)
+    if settings.stages is not None:
+        batch = _with_stages(batch, structure, from_new, progress)
     model = batch.model if timed is None else from_uniformised(batch.model, log.tick, timed)
     if structure.resets:
         model = _with_resets(model, np.flatnonzero(unseen))
     model.time_step = step
+    if stages := batch.stages:
+        model = from_per_stage(model, stages, model.initial @ entries(stages, from_new))
     return StructuredFit(batch, model)
+
+
+def begins_new(model: Model, structure: Structure) -> bool:
+    """Whether a sequence begins with a stay, and not somewhere within one."""
+    return structure.chain or structure.from_first or bool(model.terminal)
+
+
+def _check_stages(fit: BatchFit) -> None:
+    log = fit.inference.log
+    if log.gaps is not None or log.states is not None:
+        raise InputError("stages: need whole steps, and a state that is hidden or the only output")
+    if fit.updates.known_moves.any():
+        raise InputError("stages: cannot be fitted where transitions are known")
+    check_can_be_staged(fit.model)
+
+
+def would_gain_stages(fit: BatchFit, structure: Structure, shows_states: bool) -> bool:
+    """Whether "auto" would give some state several. It is not tried on a large model."""
+    if len(fit.model.states) > MOST:
+        return False
+    if shows_states:
+        log = replace(fit.inference.log, states=None)
+        fit = replace(fit, inference=Inference(log, fit.model.parameters))
+    try:
+        _check_stages(fit)
+    except InputError:
+        return False
+    single = stages_for(fit, 1, structure.resets)
+    return bool(likelier_stages(fit, single, begins_new(fit.model, structure)).counts.max() > 1)
+
+
+def _with_stages(fit: BatchFit, structure: Structure, new: bool, progress: Progress) -> BatchFit:
+    _check_stages(fit)
+    settings = fit.updates.settings
+    search = settings.stages == AUTO
+    stages = stages_for(fit, 1 if search else settings.stages, structure.resets, settings.at_once)
+    if search:
+        return with_best_stages(fit, stages, new, progress)
+    return fit_staged(fit, stages, new, progress) if stages.counts.max() > 1 else fit
+
+
+def _with_offsets(
+    plain: BatchFit, start: Model, structure: Structure, in_order: bool, progress: Progress
+) -> BatchFit:
+    """If they were asked for; or if a test finds that the units differ, and BIC agrees."""
+    log, settings = plain.inference.log, plain.updates.settings
+    units = np.count_nonzero(begins_unit(plain.model, log))
+    needs = {
+        NEEDS: shiftable(start)[0].size > 0,
+        f"{FEWEST_UNITS} units or more (--sequence), not {units}": units >= FEWEST_UNITS,
+        "a model with no known parts or named parameters": not (
+            settings.known or isinstance(start, ParametricModel)
+        ),
+    }
+    for need in (need for need, met in needs.items() if not met):
+        if settings.offsets:
+            raise InputError(f"offsets: need {need}")
+        return plain
+    from adaptctl.estimation.batch.offsets import Fleet, fit_with_offsets, units_differ
+
+    fleet, insist = Fleet(plain), bool(settings.offsets)
+    if not (insist or units_differ(fleet)):
+        return plain
+    return fit_with_offsets(
+        fleet, _offset_starts(fleet, start, structure, in_order), insist, progress
+    )
+
+
+def _offset_starts(
+    fleet: "Fleet", start: Model, structure: Structure, in_order: bool
+) -> Iterator[tuple[Model, Floats]]:
+    """The plain fit may have spent its states on telling units apart, so others come first."""
+    plain, log = fleet.plain, fleet.log
+    if structure.chain and log.states is None:
+        for power in POWERS[:2]:
+            yield start, np.eye(len(start.states))[_segments(start, log, power)]
+    elif log.states is None:
+        centred, settings = fleet.centred(), plain.updates.settings
+        alike = fit_from(start, centred, settings, in_order=in_order)
+        yield alike.model, alike.smoothed
+    yield plain.model, plain.smoothed
 
 
 def _timed(start: Model, log: Log, step: float, at_once: np.ndarray) -> Model:
@@ -124,17 +229,6 @@ def _timed(start: Model, log: Log, step: float, at_once: np.ndarray) -> Model:
     return timed
 
 
-def check_timed_controls(model: Model, log: Log) -> None:
-    assert model.intensity is not None
-    at_once = np.isnan(model.intensity.sum(axis=(1, 2)))[log.controls]
-    at_once[log.starts] = False
-    for row in np.flatnonzero(at_once)[:1].tolist():
-        raise InputError(
-            f"{log.place(row)}: the control '{model.controls[log.controls[row]]}' has no "
-            "intensities, so it cannot fill a gap in continuous time. Start a new sequence there"
-        )
-
-
 def _with_resets(model: Model, unseen: np.ndarray) -> Model:
     """An unseen reset, and any step after an end, begins again as the log's sequences began."""
     transition = model.transition.copy()
@@ -142,6 +236,7 @@ def _with_resets(model: Model, unseen: np.ndarray) -> Model:
     structure: dict[str, Any] = model.structure | {"renewed": True}
     renewed = Model(transition, model.sensor, model.initial, **structure)
     renewed.intensity, renewed.usual_control = model.intensity, model.usual_control
+    renewed.offsets = model.offsets
     return renewed
 
 

@@ -9,8 +9,9 @@ ADVICE = {
     "residuals": "more states (--states) or another family (--emission)",
     "autocorrelation": "more states or readings further apart",
     "drift": "removing the trend or fitting only recent rows",
-    "run lengths": "several states for each condition, passed in turn",
+    "run lengths": "more states, since one condition may have several kinds of stay",
 }
+STAGES = "--stages auto, since stays of a more regular length fit better"
 
 
 def failure_words(faults: list[str]) -> list[str]:
@@ -19,7 +20,7 @@ def failure_words(faults: list[str]) -> list[str]:
     return [words] if faults else []
 
 
-def verdict_words(check: ModelCheck | None) -> list[str]:
+def verdict_words(check: ModelCheck | None, stages_help: bool = False) -> list[str]:
     if check is None:
         return []
     if check.passed is None:
@@ -27,6 +28,8 @@ def verdict_words(check: ModelCheck | None) -> list[str]:
     if check.passed:
         return ["The model passed its check: the log looks like one that it would make."]
     advice = [ADVICE[test.name] for test in check.tests if not test.passed]
+    if stages_help:
+        advice = [STAGES]
     return [*failure_words(check.faults), f"What to try: {'; '.join(advice)}."]
 
 

@@ -26,8 +26,8 @@ def best_of(
     for count in counts:
         held_out = None
         if part is not None:
-            trained = fitted(count, replace(named, log=part)).batch
-            held_out = held_out_log_likelihood(trained, named.log)
+            trained = fitted(count, replace(named, log=part)).model
+            held_out = held_out_log_likelihood(trained, part, named.log)
         fits.append(fit := Fit(fitted(count, named), named, origin, progress))
         rows.append(
             StateCount(

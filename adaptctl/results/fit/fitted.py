@@ -22,15 +22,20 @@ from adaptctl.estimation.batch.m_step import Point
 from adaptctl.estimation.batch.model_choice import could_be_counts, poisson_gain
 from adaptctl.estimation.batch.one_pass import OnlineFit
 from adaptctl.estimation.batch.posterior import batch_posterior
-from adaptctl.estimation.batch.structure import Structure, StructuredFit
+from adaptctl.estimation.batch.stages import AUTO
+from adaptctl.estimation.batch.structure import Structure, StructuredFit, would_gain_stages
 from adaptctl.formats import kept_log
 from adaptctl.formats.log import NamedLog
 from adaptctl.inference.log import ALIVE, UNKNOWN, UNSURE
 from adaptctl.model.model import Model
+from adaptctl.model.offsets import offset_parameters
 from adaptctl.model.outputs import missing_rows
+from adaptctl.model.parameter_map import flatten
 from adaptctl.model.parametric import ParametricModel
 from adaptctl.model.posterior import Posterior
 from adaptctl.model.sensors.family import Sensors
+from adaptctl.model.staged_posterior import StagedPosterior
+from adaptctl.model.stages import StagedModel, by_state
 from adaptctl.model.tied_map import map_of
 from adaptctl.progress import Progress, silent
 from adaptctl.results.fit.result import FitResult
@@ -85,7 +90,7 @@ class Fit(FitResult):
         self.model: Model = fitted.model
         outcome = fitted.batch if isinstance(fitted, StructuredFit) else fitted
         self._outcome, self._named, self._origin, self._progress = outcome, named, origin, progress
-        model, log = self.model, named.log
+        model, log = by_state(self.model), named.log
         self._theta = map_of(outcome.model, origin.known)
 
         self.log, self.columns, self.timing = origin.name, origin.columns, origin.timing
@@ -107,12 +112,16 @@ class Fit(FitResult):
             sensors = _with_logged_gaps(sensors, log.as_given())
             model = copy(model)
             model.sensor = sensors
-            self.model = model.with_parameters(model.parameters)
+            self.model = model = model.with_parameters(model.parameters)
             self.sensors, self.correlations = (
                 _sensor_facts(sensors, model.controls),
                 sensors.correlations,
             )
             self.emission_columns = [column.name for column in sensors.columns]
+        self.stages, self.offsets = {}, model.offsets
+        if isinstance(staged := fitted.model, StagedModel):
+            self.model = StagedModel(model, staged.stages, initial=staged.initial)
+            self.stages = dict(zip(model.states, staged.stages.counts.tolist(), strict=True))
         self.family, self.shared_variance = model.family, model.shared_variance
         self.states, self.controls = list(model.states), list(model.controls)
         self.outputs, self.known = list(model.outputs), list(origin.known)
@@ -130,7 +139,9 @@ class Fit(FitResult):
             return
         updates = outcome.updates
         self.method, self.converged = "batch", outcome.converged
-        self.log_likelihood, self.iterations = outcome.log_likelihood, len(outcome.history)
+        self.iterations = len(outcome.history)
+        if self.offsets is None:  # or else the fit's is that of the corrected readings
+            self.log_likelihood = outcome.log_likelihood
         self.start, self.seed = updates.settings.initial, updates.settings.seed
         self.restarts, self.variance_floor = (
             list(outcome.reached),
@@ -154,7 +165,11 @@ class Fit(FitResult):
     def free_parameters(self) -> int:
         """Those of a freely fitted initial distribution count too."""
         initial = np.count_nonzero(self.initial) - 1 if self.start == "free" else 0
-        return self._theta.size + int(initial)
+        chosen = (
+            isinstance(self._outcome, BatchFit) and self._outcome.updates.settings.stages == AUTO
+        )
+        stages = sum(count > 1 for count in self.stages.values()) * chosen
+        return self._theta.size + int(initial) + stages + offset_parameters(by_state(self.model))
 
     @cached_property
     def aic(self) -> float:
@@ -171,6 +186,8 @@ class Fit(FitResult):
     def posterior(self) -> Posterior | None:
         """None if standard errors were declined or are too costly, or the method has none."""
         own, tick = self._own_posterior, self._tick
+        if isinstance(model := self.model, StagedModel):
+            return own and StagedPosterior(own.restated(model.per_stage, None), model)
         return own and own.restated(self.model, None if self.intensity is None else tick)
 
     @cached_property
@@ -196,7 +213,7 @@ class Fit(FitResult):
     @cached_property
     def poisson_bic(self) -> float | None:
         """The lowest BIC as Poisson counts, of whole numbers that were taken for categories."""
-        if self._origin.family_stated or not could_be_counts(self.outputs):
+        if self._origin.family_stated or self.stages or not could_be_counts(self.outputs):
             return None
         if self._named.log.states is not None and self.states == [*self.outputs, *self.terminal]:
             return None
@@ -229,6 +246,15 @@ class Fit(FitResult):
         return self._checked[0]
 
     @cached_property
+    def stages_would_help(self) -> bool:
+        """Whether the check failed, and stays more regular than geometric ones fit better."""
+        fit = self._outcome
+        if self.stages or self.model_check.passed is not False or not isinstance(fit, BatchFit):
+            return False
+        own_outputs = self.states == [*self.outputs, *self.terminal]
+        return would_gain_stages(fit, self._origin.structure, own_outputs)
+
+    @cached_property
     def _checked(self) -> tuple[ModelCheck, Table]:
         from adaptctl.analysis.model_check.check import check_model
 
@@ -246,7 +272,7 @@ class Fit(FitResult):
 
     @property
     def most_likely(self) -> Ints:
-        """The likeliest whole path (Viterbi), as indices into `model.states`."""
+        """The likeliest whole path (Viterbi), as indices into `states`."""
         return self._states.most_likely
 
     @property
@@ -314,6 +340,9 @@ class Fit(FitResult):
         boundary, estimates = set(self.boundary or ()), self._theta.values[entries]
         errors = posterior.errors[entries] if posterior else np.full(len(names), np.nan)
         at_bound = np.array([name in boundary for name in names], bool)
+        if self.stages:
+            estimates = flatten(by_state(self.model).parameters)[entries]
+            errors = self.posterior.errors[entries] if self.posterior else errors
         if self.intensity is not None:
             rates = entries < self.intensity.size
             estimates[rates] = self.intensity.flat[entries[rates]]

@@ -76,6 +76,9 @@ class FitResult(Result):
     intensity_errors: Floats | None = None
     chain: bool = False
     resets: list[str] = field(default_factory=list)
+    stages: dict[str, int] = field(default_factory=dict)  # by state, if any has several
+    stages_would_help: bool = False
+    offsets: Floats | None = None  # (factors, N, sensors), if each unit has its own
     state_counts: list[StateCount] = field(default_factory=list)  # where a range was tried
     poisson_bic: float | None = None  # where the outputs could be counts
     model_check: ModelCheck | None = None  # release 0.1.0 made none

@@ -1,6 +1,5 @@
 """What a given model makes of a log: its likelihood, and the states behind it."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -8,14 +7,13 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Ints, Table
 from adaptctl.errors import InputError
-from adaptctl.estimation.batch.structure import check_timed_controls
 from adaptctl.formats.log import NamedLog, read_log
 from adaptctl.formats.roles import Wanted
 from adaptctl.formats.timeline import Timeline
 from adaptctl.inference.log import UNKNOWN
-from adaptctl.inference.smoothing import Inference
-from adaptctl.model.continuous import short_tick, uniformised
+from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.model.model import Model
+from adaptctl.model.stages import Grouping
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -29,39 +27,35 @@ class States:
     """Each answer is computed when first asked for. Rows are in the order of the log as given."""
 
     def __init__(self, model: Model, named: NamedLog, initial_is: str = BEHIND) -> None:
-        self.model, self._named = model, named
-        log, moves_first = named.log, initial_is == BEFORE
-        if log.gaps is not None:  # then `initial` is the law at the time of the first row
-            check_timed_controls(model, log)
-            log, moves_first = replace(log, tick=short_tick(model, log.tick)), False
-            model = uniformised(model, log.tick)
-        self._inference = Inference(log, model.parameters, moves_first)
-        self._given = model.parameters, model.initial
+        self.model, self._named, self._group = model, named, Grouping(model.states)
+        self._read = ModelledLog(model, named.log, initial_is == BEFORE)
 
-    @cached_property
+    @property
+    def states(self) -> tuple[str, ...]:
+        """Their names. The stages of a state count as one."""
+        return self._group.states
+
+    @property
     def log_likelihood(self) -> float:
         """-inf if the log is impossible; the other answers then raise an error naming the row."""
-        return self._inference.log_likelihood(*self._given)
+        return self._read.log_likelihood
 
     @cached_property
     def filtered(self) -> Floats:
         """(rows, states): the belief in the state behind each output, given the rows up to it."""
-        return self._named.in_source_order(self.filtered_by_step)
-
-    @cached_property
-    def filtered_by_step(self) -> Floats:
-        """The same for each sequence in turn, in time order, with the steps that the log skips."""
-        return self._inference.filtered(*self._given)
+        return self._named.in_source_order(self._group.summed(self._read.filtered))
 
     @cached_property
     def smoothed(self) -> Floats:
         """(rows, states): the same, given the whole log."""
-        return self._named.in_source_order(self._inference.smoothed(*self._given))
+        beliefs = self._read.inference.smoothed(*self._read.given)
+        return self._named.in_source_order(self._group.summed(beliefs))
 
     @cached_property
     def most_likely(self) -> Ints:
-        """The likeliest whole path (Viterbi), as indices into `model.states`."""
-        return self._named.in_source_order(self._inference.most_likely(*self._given))
+        """The likeliest whole path (Viterbi), as indices into `states`."""
+        path = self._read.inference.most_likely(*self._read.given)
+        return self._named.in_source_order(self._group.owner[path])
 
     @property
     def set_aside(self) -> Ints:
@@ -94,9 +88,9 @@ class States:
                 given[f"set_aside{suffixes[s]}"] = aside[:, s].copy()
         table: Table = {"row": np.arange(len(self.most_likely))}
         table |= {name: named.in_source_order(column) for name, column in given.items()}
-        table["most_likely"] = labels(model.states, self.most_likely)
+        table["most_likely"] = labels(self.states, self.most_likely)
         for kind, beliefs in (("filtered", self.filtered), ("smoothed", self.smoothed)):
-            table |= {f"{kind}.{name}": beliefs[:, j] for j, name in enumerate(model.states)}
+            table |= {f"{kind}.{name}": beliefs[:, j] for j, name in enumerate(self.states)}
         return table
 
     def to_pandas(self) -> Any:

@@ -1,7 +1,7 @@
 """A fit's time, ends and choice of model, in words."""
 
 from adaptctl.formats.times import step_words
-from adaptctl.results.findings import Section
+from adaptctl.results.findings import Section, number
 from adaptctl.results.fit.result import FitResult
 from adaptctl.wording import counted, some_of
 
@@ -30,6 +30,33 @@ def time_words(fit: FitResult) -> list[str]:
             f"Taken to make a unit new, and not fitted: {some_of(fit.resets)}.{renewed}"
         )
     return sentences
+
+
+def unit_words(fit: FitResult) -> list[str]:
+    sentences = []
+    if fit.offsets is not None:
+        sentences.append(
+            f"Each unit has offsets of its own ({counted(len(fit.offsets), 'factor')}), "
+            "which are estimated from its readings so far and taken off, here and wherever this "
+            "model is used. So give a unit's whole history. --no-offsets fits without them."
+        )
+    if staged := [f"{count} in state {name}" for name, count in fit.stages.items() if count > 1]:
+        sentences.append(f"Stays pass through stages: {some_of(staged)}.")
+    return sentences
+
+
+def stage_sections(fit: FitResult) -> list[Section]:
+    if not fit.stages:
+        return []
+    rows = []
+    for j, (name, count) in enumerate(fit.stages.items()):
+        if name not in fit.terminal:
+            leaving = 1 - fit.transition[:, j, j]
+            means = [number(1 / q, 3) if q > 1e-9 else "for ever" for q in leaving]
+            rows.append([name, str(count), *means])
+    heads = [f"mean stay{f' under {u}' * (len(fit.controls) > 1)}" for u in fit.controls]
+    sentence = "The transitions below are by state: a stay lasts 1 / (the chance of leaving) steps."
+    return [Section("Stages", [sentence], ["state", "stages", *heads], rows)]
 
 
 def choice_words(fit: FitResult) -> list[str]:

@@ -11,7 +11,13 @@ from adaptctl.model.families import BY_NAME
 from adaptctl.results.findings import Findings, Section, number
 from adaptctl.results.fit.check_words import check_sections, verdict_words
 from adaptctl.results.fit.result import FitResult
-from adaptctl.results.fit.structure_words import choice_words, state_count_sections, time_words
+from adaptctl.results.fit.structure_words import (
+    choice_words,
+    stage_sections,
+    state_count_sections,
+    time_words,
+    unit_words,
+)
 from adaptctl.wording import counted, some_of
 
 MAX_ROWS, MAX_COLUMNS = 40, 8
@@ -30,6 +36,7 @@ def findings(fit: FitResult) -> Findings:
         Section("What was read", _reading(fit)),
         *_parameters(fit),
         *([] if fit.intensity is None else [_intensities(fit)]),
+        *stage_sections(fit),
         _transitions(fit),
         _emission(fit),
         Section("How sure this is", _sureness(fit)),
@@ -60,7 +67,7 @@ def _verdict(fit: FitResult) -> list[str]:
             f"The fit of {model} did NOT converge in {counted(fit.iterations, 'sweep')} of "
             "the log, so the figures below are provisional. Raise --max-iterations."
         ]
-    sentences += verdict_words(fit.model_check)
+    sentences += [*unit_words(fit), *verdict_words(fit.model_check, fit.stages_would_help)]
     parameters = counted(fit.free_parameters, "parameter")
     sentences.append(
         f"Log-likelihood {fit.log_likelihood:,.4f}; AIC {fit.aic:,.2f} "
@@ -280,6 +287,11 @@ def _sureness(fit: FitResult) -> list[str]:
     if fit.method != "batch":
         return sentences
     reached = fit.restarts
+    offsets = fit.offsets is not None
+    if offsets:
+        sentences.append(
+            "Standard errors take the units' offsets as known, so are on the low side."
+        )
     agreeing = sum(abs(value - fit.log_likelihood) < SAME_MAXIMUM for value in reached)
     if len(reached) > 1:
         advice = " A better one may exist: try more with --restarts." if agreeing < 2 else ""
@@ -287,7 +299,7 @@ def _sureness(fit: FitResult) -> list[str]:
             f"{max(agreeing, 1)} of {len(reached)} starts (seed {fit.seed}) reached this "
             f"maximum.{advice}"
         )
-    elif fit.labels != "observed" and len(fit.states) > 1:
+    elif fit.labels != "observed" and len(fit.states) > 1 and not (fit.stages or offsets):
         sentences.append("Only one start was tried; --restarts looks for a higher maximum.")
     first = "the chain's stationary law" if fit.start == "stationary" else "fitted freely"
     return [*sentences, f"The law of each sequence's first state is {first}."]

@@ -12,12 +12,15 @@ from adaptctl.analysis.forecast import JointChain, output_columns
 from adaptctl.arrays import Floats, Ints, Table
 from adaptctl.errors import InputError
 from adaptctl.formats.log import NamedLog
+from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.model import checks
 from adaptctl.model.cells import midway_thresholds
+from adaptctl.model.model import Model
+from adaptctl.model.stages import Grouping, renewing
 from adaptctl.model.stakes import mean_excess
 from adaptctl.model.uncertainty_table import UncertaintyTable
 from adaptctl.progress import Progress
-from adaptctl.results.fit.states import States
+from adaptctl.results.fit.states import BEFORE
 from adaptctl.results.forecast.result import LEVELS, Forecast, RemainingLife, SequenceForecast
 from adaptctl.results.recommendation.assembly import RECENT
 from adaptctl.scenario.load import naming
@@ -78,7 +81,11 @@ def foreseen(
     ends = np.append(starts[1:], len(named.log))
     strange = np.append(0, strange_readings(model, named.log.as_given()).cumsum())
     strangely = strange[ends] > strange[np.maximum(starts, ends - RECENT)]
-    beliefs = States(model, named, scenario.initial_is).filtered_by_step[ends - 1]
+    read, group = (
+        ModelledLog(model, named.log, scenario.initial_is == BEFORE),
+        Grouping(model.states),
+    )
+    beliefs = read.filtered[ends - 1]
     ended = ~beliefs[:, ~model.is_terminal].any(axis=1)
     with naming(source):
         table = scenario.uncertainty
@@ -94,6 +101,9 @@ def foreseen(
     states, means = chain.ahead(laws, ahead, np.dstack([chosen, model.expected(arriving)]))
     edges = np.cumsum([count, len(outputs.chances), len(outputs.readings)])
     controls, shown, readings, alive = np.split(means, edges, axis=2)
+    if read.found is not None:
+        readings += _own_offsets(model, read.found.factors[ends - 1], states, controls)
+    states = group.summed(states)
     readings = np.divide(readings, alive, out=np.full(readings.shape, np.nan), where=alive > 0)
     costs = None
     if (stated := scenario.costs) is not None:
@@ -119,7 +129,7 @@ def foreseen(
         columns["expected_cost"] = costs
     if under is None:
         columns["control"] = np.array(model.controls, object)[chain.control[nodes]]
-    columns |= _named("state", model.states, states[:, -1])
+    columns |= _named("state", group.states, states[:, -1])
     columns |= _named("mean", outputs.readings, readings[:, -1])
     columns |= _named("output", outputs.chances, shown[:, -1])
 
@@ -132,7 +142,7 @@ def foreseen(
         forecasts=[
             SequenceForecast(
                 sequence=name,
-                belief=beliefs[k],
+                belief=group.summed(beliefs[k]),
                 ended=bool(ended[k]),
                 ends_strangely=bool(strangely[k]),
                 states=states[k],
@@ -147,13 +157,13 @@ def foreseen(
             for k, name in enumerate(named.sequences)
         ],
         urgency=order.tolist(),
-        states=model.states,
+        states=group.states,
         controls=model.controls,
         outputs=tuple(outputs.chances),
         terminal=model.terminal,
         renewed=model.renewed,
         time_step=model.time_step,
-        start=dict(zip(model.states, model.initial, strict=True)),
+        start=group.named(model.initial),
         log=log,
         timing=timing,
         **named.log.set_aside_facts(),
@@ -162,6 +172,16 @@ def foreseen(
         failed_checks=scenario.failed_checks,
         tables={"forecasts": {name: column[order] for name, column in columns.items()}},
     )
+
+
+def _own_offsets(model: Model, factors: Floats, states: Floats, controls: Floats) -> Floats:
+    """What they add to each mean reading, for as long as the unit may still be there."""
+    assert model.offsets is not None
+    has_mean = [bool(block.family.columns) for block in getattr(model.sensor, "kinds", ())]
+    loadings = model.offsets[..., has_mean or [True]] * ~model.is_terminal[:, None]
+    gone = controls @ renewing(model) + model.renewed * (states @ model.is_terminal)
+    shifts = states @ np.tensordot(factors, loadings, 1)
+    return np.asarray(shifts * (1 - gone.cumsum(axis=1)).clip(0.0)[..., None])
 
 
 def _named(prefix: str, names: Any, rows: Floats) -> Table:

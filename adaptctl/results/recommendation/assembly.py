@@ -8,12 +8,14 @@ from adaptctl.analysis.closed_loop import rule_policy
 from adaptctl.analysis.comparison.advice import advise, strange_readings
 from adaptctl.arrays import Floats, Table
 from adaptctl.formats.log import NamedLog
+from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.inference.smoothing import ImpossibleRow
+from adaptctl.model.stages import Grouping
 from adaptctl.model.uncertainty_table import UncertaintyTable
 from adaptctl.policies.rules import rule_controls, rule_words
 from adaptctl.progress import Progress
 from adaptctl.results.controller import PolicySettings
-from adaptctl.results.fit.states import States
+from adaptctl.results.fit.states import BEFORE
 from adaptctl.results.recommendation.result import Recommendation, SequenceAdvice
 from adaptctl.scenario.load import naming
 from adaptctl.scenario.scenario import Scenario
@@ -34,7 +36,11 @@ def recommended(
     """Messages about the scenario name its `source`, and the result names the `log`."""
     model = scenario.model
     strange = strange_readings(model, named.log.as_given())
-    beliefs, impossible = _beliefs(scenario, named)
+    read, group = (
+        ModelledLog(model, named.log, scenario.initial_is == BEFORE),
+        Grouping(model.states),
+    )
+    beliefs, impossible = _beliefs(read)
     rules = {name: rule_policy(scenario, name) for name in scenario.rules}
     with naming(source):
         table = scenario.uncertainty
@@ -47,7 +53,7 @@ def recommended(
     ends = np.append(named.log.starts[1:], len(named.log))
     for name, start, end in zip(named.sequences, named.log.starts, ends, strict=True):
         progress("Deciding", len(rows), len(ends))
-        controls, outputs = named.log.controls[start:end], named.log.outputs[start:end]
+        controls, outputs = named.log.controls[start:end], read.log.outputs[start:end]
         history = controls, outputs, None if beliefs is None else beliefs[start]
         afresh = None if beliefs is None else advise(greedy, *NO_HISTORY, beliefs[end - 1])
         # A policy's own filter knows neither irregular gaps nor ends.
@@ -58,7 +64,7 @@ def recommended(
                 sequence=name,
                 control=model.controls[advice.control],
                 q=advice.q,
-                belief=None if beliefs is None else beliefs[end - 1],
+                belief=None if beliefs is None else group.summed(beliefs[end - 1]),
                 control_at_belief=None if afresh is None else model.controls[afresh.control],
                 ends_strangely=bool(strange[start:end][-RECENT:].any()),
                 steps=int(np.count_nonzero(controls >= 0)),
@@ -80,8 +86,8 @@ def recommended(
         title=scenario.title,
         sole_control=rows[0].control if len(rows) == 1 else None,
         sequences=rows,
-        states=model.states,
-        start=dict(zip(model.states, model.initial, strict=True)),
+        states=group.states,
+        start=group.named(model.initial),
         control_names=model.controls,
         rules={name: rule_words(rule) for name, rule in scenario.rules.items()},
         log=log,
@@ -100,12 +106,12 @@ def recommended(
     )
 
 
-def _beliefs(scenario: Scenario, named: NamedLog) -> tuple[Floats | None, str | None]:
-    """The Bayes filter by row of `named.log`, or else the place where the log is impossible."""
+def _beliefs(read: ModelledLog) -> tuple[Floats | None, str | None]:
+    """The Bayes filter by row, or else the place where the log is impossible."""
     try:
-        return States(scenario.model, named, scenario.initial_is).filtered_by_step, None
+        return read.filtered, None
     except ImpossibleRow as error:
-        if named.log.gaps is not None:
+        if read.log.gaps is not None:
             raise
         return None, str(error).partition(": is impossible")[0]
 
@@ -113,7 +119,8 @@ def _beliefs(scenario: Scenario, named: NamedLog) -> tuple[Floats | None, str | 
 def _table(advice: list[SequenceAdvice], scenario: Scenario) -> Table:
     rows = [vars(row) for row in advice]
     table = {key: np.array([row[key] for row in rows], object) for key in ("sequence", "control")}
-    for key, names in (("q", scenario.model.controls), ("belief", scenario.model.states)):
+    states = Grouping(scenario.model.states).states
+    for key, names in (("q", scenario.model.controls), ("belief", states)):
         if rows[0][key] is not None:
             columns = np.array([row[key] for row in rows]).T.copy()
             table |= {f"{key}.{name}": column for name, column in zip(names, columns, strict=True)}

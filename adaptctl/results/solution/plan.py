@@ -18,6 +18,7 @@ from adaptctl.formats.record import UNLISTED, to_csv, write_new_file
 from adaptctl.model import checks
 from adaptctl.model.model import Model
 from adaptctl.model.sensors.cells import cell_of
+from adaptctl.model.stages import read_law
 from adaptctl.policies.finite_state import FiniteStateController
 from adaptctl.results.solution import tables as listing
 from adaptctl.results.solution.result import StoredSolution, TooShort
@@ -33,9 +34,7 @@ MAX_EPISODES = 10_000_000
 def read_belief(belief: Belief, states: tuple[str, ...], default: Floats) -> Floats:
     if belief is None:
         return default
-    if isinstance(belief, str):
-        return np.eye(1, len(states), checks.index_of(belief, states, "belief"))[0]
-    return checks.law(belief, "belief", states)
+    return read_law({belief: 1.0} if isinstance(belief, str) else belief, "belief", states)
 
 
 def _whole(value: Any, place: str, least: int, most: float) -> int:

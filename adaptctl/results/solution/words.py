@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from adaptctl.model.stages import Grouping
 from adaptctl.model.terminal import END
 from adaptctl.results.digits import Printer, telling_apart
 from adaptctl.results.findings import Findings, Section, number
@@ -218,7 +219,7 @@ def _settings(result: StoredSolution) -> Section:
         return ", ".join(f"{key} {number(value, 6)}" for key, value in values.items())
 
     horizon = result.horizon if math.isinf(result.horizon) else int(result.horizon)
-    likeliest = sorted(zip(result.states, result.belief, strict=True), key=lambda s: -s[1])
+    likeliest = sorted(Grouping(result.states).named(result.belief).items(), key=lambda s: -s[1])
     sizes = listed(
         states=len(result.states), controls=len(result.controls), outputs=len(result.outputs)
     )
