@@ -57,29 +57,32 @@ class UnitBelief(NamedTuple):
 
 
 @inner
-def _predict(unit: UnitBelief, matrix: Floats, is_new: bool, j: int) -> float:
-    """The chance of state j, with the factors' law given it."""
-    chances, means, covariances, _ = unit
-    mean, covariance, total = means[NEXT, j], covariances[NEXT, j], 0.0
-    for i in range(chances.shape[1]):
-        total += chances[NOW, i] * matrix[i, j]
+def _arriving(unit: UnitBelief, matrix: Floats, j: int) -> float:
+    chance = 0.0
+    for i in range(len(matrix)):
+        chance += unit.chances[NOW, i] * matrix[i, j]
+    return chance
+
+
+@inner
+def _merge(unit: UnitBelief, matrix: Floats, j: int, chance: float, is_new: bool) -> None:
+    """The factors' law given the next state j, which has this chance."""
+    chances, means, covariances = unit.chances, unit.means, unit.covariances
+    mean, covariance = means[NEXT, j], covariances[NEXT, j]
     for k in range(mean.size):
         mean[k] = 0.0
         for m in range(mean.size):
-            covariance[k, m] = 1.0 if k == m and (is_new or total == 0) else 0.0
-    if is_new or total == 0:
-        return total
-    for i in range(chances.shape[1]):
-        if (share := chances[NOW, i] * matrix[i, j] / total) > 0:
-            for k in range(mean.size):
-                mean[k] += share * means[NOW, i, k]
-                for m in range(mean.size):
-                    second = covariances[NOW, i, k, m] + means[NOW, i, k] * means[NOW, i, m]
-                    covariance[k, m] += share * second
+            covariance[k, m] = 1.0 if k == m and is_new else 0.0
+    for i in range(0 if is_new else len(matrix)):
+        share = chances[NOW, i] * matrix[i, j] / chance
+        for k in range(mean.size if share > 0 else 0):
+            mean[k] += share * means[NOW, i, k]
+            for m in range(mean.size):
+                second = covariances[NOW, i, k, m] + means[NOW, i, k] * means[NOW, i, m]
+                covariance[k, m] += share * second
     for k in range(mean.size):
         for m in range(mean.size):
             covariance[k, m] -= mean[k] * mean[m]
-    return total
 
 
 @inner
@@ -118,14 +121,16 @@ def take_offsets(
 ) -> float:
     """Takes the offsets off `outputs`, fills `factors` with their means by row, and gives the
     log-likelihood of these sensors. `is_new` marks the first row of each unit."""
-    chances, means, covariances, _ = unit
+    chances, means, covariances = unit.chances, unit.means, unit.covariances
     states, count, value = chances.shape[1], means.shape[2], 0.0
     for t in range(moves.size):
         peak, total = -math.inf, 0.0
         for j in range(states):
             chances[NEXT, j] = -math.inf
-            if (chance := _predict(unit, matrices[moves[t]], is_new[t], j)) > 0:
-                chances[NEXT, j] = math.log(chance) + _condition(unit, readings, outputs[t], j)
+            arriving = _arriving(unit, matrices[moves[t]], j)
+            if arriving > 0:
+                _merge(unit, matrices[moves[t]], j, arriving, is_new[t])
+                chances[NEXT, j] = math.log(arriving) + _condition(unit, readings, outputs[t], j)
                 peak = max(peak, chances[NEXT, j])
         value += peak
         if peak == -math.inf:  # an impossible row teaches nothing
@@ -134,10 +139,11 @@ def take_offsets(
             total += math.exp(chances[NEXT, j] - peak)
         value += math.log(total)
         for j in range(states):
-            chances[NOW, j] = chance = math.exp(chances[NEXT, j] - peak) / total
+            chances[NOW, j] = math.exp(chances[NEXT, j] - peak) / total
             for k in range(count):
                 means[NOW, j, k] = means[NEXT, j, k]
-                factors[t, k] += (part := chance * means[NOW, j, k])
+                part = chances[NOW, j] * means[NOW, j, k]
+                factors[t, k] += part
                 for m in range(count):
                     covariances[NOW, j, k, m] = covariances[NEXT, j, k, m]
                 for s in range(readings.sensors.size):

@@ -8,7 +8,7 @@ is then fitted once more, to readings less the offsets as they were known at the
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,9 +24,10 @@ from adaptctl.model.offsets import MAX_FACTORS, offset_parameters, shiftable
 from adaptctl.progress import Progress
 
 UNITS_A_FACTOR = 4
-LEVEL, SHUFFLES, TESTED_UNITS = 0.005, 999, 300  # of the test for offsets
+AS_HIGH, SHUFFLES, TESTED_UNITS = 4, 999, 300  # so a test for offsets has the level 0.005
 CLEAR = 2.0  # times the largest eigenvalue that noise would give
 ROUNDS, SWEEPS, FACTOR_STEPS = 12, 3, 5
+RIVAL_SWEEPS, STICKING = 40, 0.9
 POOLING = 1.0  # readings that draw a state's loadings toward those of all states
 
 
@@ -79,13 +80,17 @@ class Fleet:
 
 
 def units_differ(fleet: Fleet) -> bool:
-    """Whether the errors early in a unit's rows foretell those late in them: a permutation test.
+    """By the plain fit's errors; or by the readings, if that fit took offsets for states."""
+    states, levels = fleet.plain.smoothed, fleet.plain.model.emission[0][:, fleet.columns]
+    errors = (fleet.readings + fleet.centre - states @ levels) * fleet.seen
+    return _persist(fleet, errors) or _persist(fleet, fleet.readings)
+
+
+def _persist(fleet: Fleet, errors: Floats) -> bool:
+    """Whether those early in a unit's rows foretell those late in them: a permutation test.
 
     Errors that only carry over from row to row do not reach across the middle third.
     """
-    states, rows = fleet.plain.smoothed, fleet.plain.model.emission[0]
-    errors = (fleet.readings + fleet.centre - states @ rows[:, fleet.columns]) * fleet.seen
-    errors /= np.sqrt(states @ rows[:, fleet.columns + VARIANCE])
     ages = np.arange(len(errors)) - fleet.firsts.repeat(fleet.lengths)
     thirds = (3 * (ages + 0.5) // fleet.lengths.repeat(fleet.lengths))[:, None]
 
@@ -95,7 +100,7 @@ def units_differ(fleet: Fleet) -> bool:
         )
         means = (sums / counts.clip(1))[:: 1 + len(fleet) // TESTED_UNITS]
         means -= means.mean(axis=0)
-        return np.asarray(means / means.std(axis=0).clip(1e-12))
+        return np.asarray(means / means.std(axis=0).clip(1e-300))
 
     early, late, rng = mean_errors(0), mean_errors(2), np.random.default_rng(0)
 
@@ -104,8 +109,8 @@ def units_differ(fleet: Fleet) -> bool:
         return float((np.linalg.eigvalsh(products + products.T).clip(0.0) ** 2).sum())
 
     own = agreement(np.arange(len(late)))
-    as_high = sum(agreement(rng.permutation(len(late))) >= own for _ in range(SHUFFLES))
-    return (1 + as_high) / (1 + SHUFFLES) <= LEVEL
+    as_high = (k for k in range(SHUFFLES) if agreement(rng.permutation(len(late))) >= own)
+    return next(islice(as_high, AS_HIGH, None), None) is None
 
 
 class FactorModel(NamedTuple):
@@ -189,6 +194,25 @@ def _fitted_from(fleet: Fleet, model: Model, states: Floats) -> Model:
     return model
 
 
+def _merit_of_more_states(fleet: Fleet, offsets: Floats) -> float:
+    """Offsets can stand in for missing states. So their rival is the plain fit with each state
+    split in two along the first factor, between which a unit may move."""
+    plain, log = fleet.plain.model, fleet.log
+    halves = 2 - plain.is_terminal
+    owner = np.repeat(np.arange(len(halves)), halves)
+    side = np.where(np.diff(owner, prepend=-1), -1.0, 1.0) * ~plain.is_terminal[owner]
+    table = plain.parameters.emission[:, owner]
+    table[0][:, fleet.columns] += side[:, None] * offsets[0][owner][:, fleet.sensors]
+    shares = np.where(owner[:, None] == owner, 1 + STICKING * np.outer(side, side), 1.0)
+    moves = plain.transition[:, owner][..., owner] * shares / halves[owner]
+    terminal = np.flatnonzero(plain.is_terminal[owner]).tolist()
+    initial = (plain.initial / halves)[owner]
+    split = Model(moves, plain.sensor.with_table(table), initial, terminal=list(map(str, terminal)))
+    fit = _refit(fleet, split, replace(log, terminal=tuple(terminal)), RIVAL_SWEEPS)
+    more = np.count_nonzero(~plain.is_terminal) * (len(fleet.sensors) + 1)
+    return fit.log_likelihood - float(more) * math.log(len(log)) / 2
+
+
 def fit_with_offsets(
     fleet: Fleet, starts: Iterable[tuple[Model, Floats]], insist: bool, progress: Progress
 ) -> BatchFit:
@@ -203,4 +227,10 @@ def fit_with_offsets(
         value -= offset_parameters(model) * math.log(len(fleet.log)) / 2
         if value > highest:
             best, highest = (model, found.log), value
-    return plain if best is None else _refit(fleet, *best)
+    if best is None:
+        return plain
+    assert best[0].offsets is not None
+    has_rival = not insist and fleet.log.states is None
+    if has_rival and _merit_of_more_states(fleet, best[0].offsets) > highest:
+        return plain
+    return _refit(fleet, *best)
