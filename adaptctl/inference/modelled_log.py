@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from adaptctl.inference.smoothing import Inference
 from adaptctl.model.continuous import short_tick, uniformised
 from adaptctl.model.model import Model
 from adaptctl.model.stages import renewing
+
+if TYPE_CHECKING:
+    from adaptctl.inference.offsets import OffsetFilter
 
 
 def check_timed_controls(model: Model, log: Log) -> None:
@@ -32,6 +36,15 @@ def begins_unit(model: Model, log: Log) -> Bools:
     return is_new
 
 
+def offset_filter(model: Model) -> "OffsetFilter | None":
+    """For readings that come one at a time, if the model's units have offsets."""
+    if model.offsets is None:
+        return None
+    from adaptctl.inference.offsets import OffsetFilter
+
+    return OffsetFilter(model)
+
+
 class ModelledLog:
     """`log` is less its units' offsets. In continuous time `model` is uniformised."""
 
@@ -48,10 +61,7 @@ class ModelledLog:
             self.found = corrected(model, log, moves_first)
         self.log = self.found.log if self.found else log
         self.given = model.parameters, model.initial
-
-    @cached_property
-    def inference(self) -> Inference:
-        return Inference(self.log, self.model.parameters, self.moves_first)
+        self.inference = Inference(self.log, model.parameters, moves_first)
 
     @cached_property
     def log_likelihood(self) -> float:

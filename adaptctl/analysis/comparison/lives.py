@@ -12,7 +12,7 @@ from adaptctl.analysis.closed_loop import ClosedLoop
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.errors import InputError
 from adaptctl.inference.log import ALIVE, UNKNOWN, UNSURE, Log
-from adaptctl.inference.smoothing import Inference
+from adaptctl.inference.modelled_log import ModelledLog, offset_filter
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.model.stakes import mean_excess
@@ -95,8 +95,7 @@ class Lives:
         )
         beliefs, self.costs_are_inferred = np.tile(~ends / (~ends).sum(), (len(log), 1)), False
         if not all(np.allclose(table, table[0], rtol=1e-9, atol=0) for table in varying):
-            inference = Inference(log, model.parameters, moves_first)
-            beliefs = inference.filtered(model.parameters, model.initial)
+            beliefs = ModelledLog(model, log, moves_first).filtered
             self.costs_are_inferred = bool((beliefs.max(axis=1) < 1 - 1e-9).any())
         if costs.depend_on_output:  # the last column is for a missing output
             by_move = np.dstack([by_move, (by_move * model.emission[self.run]).sum(axis=2)])
@@ -135,14 +134,16 @@ class Lives:
         """Of these lives. The policy meets each unit as one that has just been renewed."""
         renewals = np.flatnonzero(self.is_stop & (self._goes_on > 0))
         renewal = int(renewals[0]) if renewals.size else self.run
-        found = np.full((2, len(which)), NEVER)
+        found, offsets = np.full((2, len(which)), NEVER), offset_filter(loop.design.model)
         for k, life in enumerate(which):
             policy, control, first = loop.fresh_policy(), renewal, int(self.first[life])
+            if offsets:
+                offsets.restart()
             readings = outputs[first : self.last[life] + 1]
             for row, output in enumerate(
                 readings if readings.ndim > 1 else readings.tolist(), first
             ):
-                policy.observe(control, output)
+                policy.observe(control, offsets.corrected(control, output) if offsets else output)
                 if (control := policy.act(0.0)) != self.run:
                     found[:, k] = row, control
                     break

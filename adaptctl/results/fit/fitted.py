@@ -310,12 +310,14 @@ class Fit(FitResult):
 
     @cached_property
     def _kept_log(self) -> kept_log.KeptLog | None:
-        """For `compare` to replay. Of a range of states, only the chosen number is fitted again."""
+        """For `compare` to replay. Only the chosen numbers of states and stages are fitted again."""
         from adaptctl.scenario.fitted import repeatable
 
         asked = self._origin.arguments
         states = next((r.states for r in self.state_counts if r.bic == self.bic), asked["states"])
-        arguments = repeatable(asked | {"states": states}) if self.ended else None
+        found: dict[str, Any] = {"states": states, "offsets": asked["offsets"] if self.offsets is not None else False}
+        found["stages"] = list(self.stages.values()) or None
+        arguments = repeatable(asked | found) if self.ended else None
         return kept_log.KeptLog.of(self._named, arguments, self.model) if arguments else None
 
     @cached_property
