@@ -16,6 +16,7 @@ from adaptctl.estimation.online.screen import is_code
 from adaptctl.formats.columns import MISSING, LogColumn, folded, label_of
 from adaptctl.formats.numerals import marks_of, number_in
 from adaptctl.formats.own_clock import check_order
+from adaptctl.formats.own_units import check_one_unit
 from adaptctl.formats.roles import Roles, Wanted, is_table, read_roles
 from adaptctl.formats.timeline import (
     Timeline,
@@ -181,6 +182,8 @@ def read_log(
     if order is not None:
         outputs, controls = outputs[order], controls[order]
         states, ends = (None if own is None else own[order] for own in (states, ends))
+    if unused is not None and sequence is None and not timeline.in_order:
+        check_one_unit(unused, outputs, order)
 
     if control is not None:
         lag = int(timing == "output-first")
