@@ -50,7 +50,9 @@ def _interleaves(units: Ints, readings: Floats) -> bool:
         seen = ~np.isnan(column)
         values = np.zeros(len(column))
         ranked = np.sort(column[seen])  # ranks, which a wild reading does not sway
-        values[seen] = ranked.searchsorted(column[seen]) + ranked.searchsorted(column[seen], "right")
+        values[seen] = ranked.searchsorted(column[seen]) + ranked.searchsorted(
+            column[seen], "right"
+        )
         means = np.bincount(units, values) / np.bincount(units, seen).clip(1)
         errors = (values - means[units]) * seen
         own = errors[by_unit][1:] * errors[by_unit][:-1] @ (np.diff(units[by_unit]) == 0)

@@ -5,6 +5,7 @@ from scipy import stats
 
 import adaptctl
 from adaptctl import InputError
+from adaptctl.scenario.load import loads
 
 LIVES = {"chain": True, "to_failure": True, "standard_errors": False}
 COSTS = {"cost.step.run": 0, "cost.step.replace": 10, "cost.terminal": 100}
@@ -28,7 +29,7 @@ def fit():
 
 
 def test_one_state_is_the_random_effects_model():
-    scenario = adaptctl.loads("[model]\ntransition = [[1]]\nlevels = [5]\nvariances = 4\noffsets = 3")
+    scenario = loads("[model]\ntransition = [[1]]\nlevels = [5]\nvariances = 4\noffsets = 3")
     readings = np.array([9.0, np.nan, 7.5, 10.0])
     joint = stats.multivariate_normal(np.full(3, 5), 4 * np.eye(3) + 9)
     assert adaptctl.log_likelihood(scenario, readings) == pytest.approx(joint.logpdf([9, 7.5, 10]))
@@ -75,7 +76,7 @@ def test_what_cannot_have_offsets_is_refused():
     with pytest.raises(InputError, match="8 units or more"):
         adaptctl.fit(fleet(1.0, 0, units=3)[0], states=2, offsets=True)
     with pytest.raises(InputError, match="offsets: need Gaussian"):
-        adaptctl.loads("[model]\ntransition = [[1]]\nrates = [5]\noffsets = 3")
+        loads("[model]\ntransition = [[1]]\nrates = [5]\noffsets = 3")
 
 
 def test_interleaved_units_need_their_column():

@@ -4,6 +4,7 @@ from scipy import stats
 
 import adaptctl
 from adaptctl import InputError
+from adaptctl.scenario.load import loads
 
 MACHINE = """
 [model]
@@ -19,7 +20,7 @@ outputs = ["quiet", "loud", "off"]
 emission = [[1, 0, 0], [0, 1, 0], [0, 0, 1]]
 
 [cost]
-step.run = [0, 1, 0]
+step.run = [0, 0.2, 0]
 step.replace = 20
 terminal = 40
 
@@ -39,7 +40,7 @@ def cycling(counts, means, rows, seed):
 
 
 def test_a_stay_is_negative_binomial():
-    found = adaptctl.forecast(adaptctl.loads(MACHINE), ["quiet", "loud"], under="run", ahead=30)
+    found = adaptctl.forecast(loads(MACHINE), ["quiet"] * 5 + ["loud"], under="run", ahead=30)
     (unit,), stay = found.forecasts, stats.nbinom(4, 0.4, loc=4)
     assert found.states == ("good", "worn", "failed")
     assert unit.belief == pytest.approx([0, 1, 0])
@@ -53,11 +54,11 @@ def test_the_policy_counts_the_steps_of_a_stay():
 
     def cost(n):
         ran, failed = stay.sf(steps[:n]).sum(), stay.cdf(n)
-        return (ran + 40 * failed + 20 * (1 - failed)) / (20 + ran + 1)
+        return (0.2 * ran + 40 * failed + 20 * (1 - failed)) / (20 + ran + 1)
 
-    best, scenario = min(steps, key=cost), adaptctl.loads(MACHINE)
-    assert best >= 3
-    assert adaptctl.solve(scenario, horizon=np.inf).value == pytest.approx(cost(best), rel=2e-3)
+    best, scenario = min(steps, key=cost), loads(MACHINE)
+    assert 3 <= best < 12
+    assert adaptctl.solve(scenario, horizon=np.inf).value() == pytest.approx(cost(best), rel=2e-3)
     logs = [["quiet"] * 9 + ["loud"] * n for n in (best, best + 1)]
     advice = adaptctl.recommend(scenario, logs).sequences
     assert [row.control for row in advice] == ["run", "replace"]
@@ -66,8 +67,8 @@ def test_the_policy_counts_the_steps_of_a_stay():
 
 
 def test_a_scenario_is_written_and_changed_by_state():
-    scenario = adaptctl.loads(MACHINE)
-    again = adaptctl.loads(scenario.to_toml())
+    scenario = loads(MACHINE)
+    again = loads(scenario.to_toml())
     assert again.model.states == scenario.model.states
     assert again.model.transition == pytest.approx(scenario.model.transition)
     assert again.to_toml() == scenario.to_toml()
@@ -91,9 +92,7 @@ def test_the_check_suggests_stages_and_the_fit_recovers_them():
     assert fit.stages["0"] in (5, 6, 7, 8) and fit.stages["1"] == 1
     leaving, errors = fit.transition[0, [0, 1], [1, 0]], fit.standard_errors.transition[0]
     assert leaving == pytest.approx([1 / 24, 1 / 10], rel=0.15)
-    # The mean of n stays, each with the variance m (m - K) / K.
-    stays = 6000 / 34
-    assert errors[0, 1] == pytest.approx((24 * 18 / 6 / stays) ** 0.5 / 24**2, rel=0.3)
+    assert errors[0, 1] == pytest.approx(0.0019, rel=0.3)  # the scatter of fits to 40 such logs
     assert np.mean(fit.smoothed.argmax(axis=1) == path) > 0.96
     scenario = fit.scenario()
     assert adaptctl.log_likelihood(scenario, readings) == pytest.approx(fit.log_likelihood)

@@ -315,7 +315,10 @@ class Fit(FitResult):
 
         asked = self._origin.arguments
         states = next((r.states for r in self.state_counts if r.bic == self.bic), asked["states"])
-        found: dict[str, Any] = {"states": states, "offsets": asked["offsets"] if self.offsets is not None else False}
+        found: dict[str, Any] = {
+            "states": states,
+            "offsets": asked["offsets"] if self.offsets is not None else False,
+        }
         found["stages"] = list(self.stages.values()) or None
         arguments = repeatable(asked | found) if self.ended else None
         return kept_log.KeptLog.of(self._named, arguments, self.model) if arguments else None
