@@ -13,6 +13,7 @@ from adaptctl.analysis.regret.parts import CostCheck
 from adaptctl.errors import InputError, located
 from adaptctl.estimation.online.contract import HIDDEN
 from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
+from adaptctl.inference.modelled_log import offset_filter
 from adaptctl.loop import protocols
 from adaptctl.loop.episodes import check_episodes, end_episode, restarter
 from adaptctl.loop.identity import check_same_parts, described
@@ -28,9 +29,11 @@ from adaptctl.loop.parts import (
 from adaptctl.model.costs import MAX_COST, Costs
 from adaptctl.model.model import Model
 from adaptctl.model.posterior import Posterior
+from adaptctl.model.stages import renewing
 from adaptctl.scenario.load import load, loads, naming
 from adaptctl.scenario.scenario import Scenario
 from adaptctl.scenario.takeover import taking_over
+from adaptctl.state import restore, snapshot
 
 CHECKED_STEPS = 4096
 
@@ -61,6 +64,7 @@ class Agent:
             self._estimator, self._controller = new_learner(taking_over(self.scenario), self._own)
         self._restart = restarter(self._controller) if episodic else None
         self._screen = ReadingScreen(self.scenario, self._estimator)
+        self._offsets = offset_filter(taking_over(self.scenario).model)
         self._described = {role: described(part) for role, part in self._own.items()}
         self.steps = 0  # outputs observed
         self._paid: deque[tuple[int, Any, float]] = deque(maxlen=CHECKED_STEPS)
@@ -104,6 +108,8 @@ class Agent:
         value = checked_output(indexed_output(output, model), model, self._screen.state.on)
         self.act()  # as in a run, each step has a decision: plans and cooling count them
         value = self._screen.check(applied, value)
+        if self._offsets:
+            value = self._offsets.corrected(applied, value)
         if self._estimator.update(applied, value, HIDDEN, HIDDEN, paid):
             self._controller.set_model(self._estimator.estimate)
         self._controller.observe(applied, value, paid)
@@ -123,12 +129,17 @@ class Agent:
 
     def end_episode(self, *, cost: float | None = None) -> str:
         """In place of `step`, when the plant has reached a terminal state: start the next."""
+        model = self.scenario.model
+        if model.renewed and (renewals := np.flatnonzero(renewing(model))).size:
+            return self.step(None, int(renewals[0]), cost=cost)  # any belief then gives way
         if self._restart is None:
             raise InputError("model.terminal: names no state that ends an episode")
         paid = _checked_cost(cost, self.scenario.estimator.sees_costs)
         applied = self.scenario.model.controls.index(self.act())
         end_episode(self._estimator, self._controller, applied, paid)
         self._restart()
+        if self._offsets:
+            self._offsets.restart()
         self.steps, self._chosen = self.steps + 1, None
         return self.act()
 
@@ -181,6 +192,7 @@ class Agent:
         }
         header["clock"] = [self.steps, self._draws, self._chosen]
         arrays = self._screen.snapshot() | self._estimator.snapshot() | self._controller.snapshot()
+        arrays |= snapshot(self._offsets.unit, "offsets") if self._offsets else {}
         write_checkpoint(Path(path), header, arrays)
 
     @classmethod
@@ -204,6 +216,8 @@ class Agent:
             check_same_parts(header["own"], agent._described)
             for saved in (agent._screen, agent._estimator, agent._controller):
                 saved.restore(arrays)
+            if agent._offsets:
+                restore(agent._offsets.unit, arrays, "offsets")
         agent.steps, agent._draws, agent._chosen = header["clock"]
         agent._seek()
         return agent

@@ -20,6 +20,7 @@ from adaptctl.loop.plant import SimulatedPlant
 from adaptctl.loop.protocols import PROTOCOLS
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model, Parameters
+from adaptctl.model.offsets import of_any_unit
 from adaptctl.model.outputs import Output, example_output, taking_vectors
 from adaptctl.model.posterior import Posterior
 from adaptctl.policies.contract import Policy
@@ -81,6 +82,8 @@ class ReadingScreen:
         # An informed controller is told of each change, which the estimate here is not.
         told = design.controller.method == "informed" and bool(design.changes)
         self._estimate, self._shape = estimator.estimate, estimator.estimate.output_shape
+        if design.model.offsets is not None:  # a unit's own level is not wild
+            self._estimate = of_any_unit(design.model)
         build = new_sensor_screens if self._shape else new_screen
         self.state: Any = build(self._estimate, design.estimator.screen and not told)
         kept = kept_readings(estimator.state)

@@ -34,29 +34,18 @@ def engines(part):
     return table.rename(columns=lambda k: str(k + 1))
 
 
-def with_rise(train, test):
-    """The first principal component of 14 sensors, less its mean in an engine's first 20 cycles."""
-    sensors = [str(5 + k) for k in (2, 3, 4, 7, 8, 9, 11, 12, 13, 14, 15, 17, 20, 21)]
-    mean, deviation = train[sensors].mean(), train[sensors].std()
-    axis = np.linalg.svd((train[sensors] - mean) / deviation, full_matrices=False)[2][0]
-    for table in (train, test):
-        score = (table[sensors] - mean) / deviation @ axis
-        table["rise"] = score - score.groupby(table["1"]).transform(lambda own: own[:20].mean())
-    return train, test
-
-
 def turbofans():
-    train, test = with_rise(engines("train"), engines("test"))
-    yield from lives_of("raw sensors", train, test, "6-26", 18, shared_variance=True)
-    yield from lives_of("a prepared index", train, test, "rise", 16)
+    train, test = engines("train"), engines("test")
+    for states in (10, 15, 20):
+        yield from lives_of(f"{states} states", train, test, states)
+    yield from lives_of("15 states with --stages auto", train, test, 15, stages="auto")
 
 
-def lives_of(name, train, test, output, states, **options):
+def lives_of(name, train, test, states, **options):
     columns = {"sequence": "1", "time": "2"}
     options |= {"emission": "gaussian", "chain": True, "to_failure": True, "standard_errors": False}
-    scenario = adaptctl.fit(train, output, states, **columns, **options).scenario()
-    output = None if scenario.model.sensors else output
-    rows = adaptctl.forecast(scenario, test, output, **columns).forecasts
+    scenario = adaptctl.fit(train, "6-26", states, **columns, **options).scenario()
+    rows = adaptctl.forecast(scenario, test, **columns).forecasts
     truth = np.loadtxt(REFERENCE / "data" / "turbofan_RUL_FD001.txt.gz")
     # The fit's failure is one step after the last reading.
     lives = [row.remaining_life for row in rows]

@@ -3,8 +3,9 @@
 This is the recipe of the manual's turbofan section. A planned replacement costs 100, and a
 failure 500. Engines are held out in five folds, by their number modulo 5. An agent on the other
 folds' fit watches each one, which fails in its last cycle unless it was replaced before. Running
-to failure costs 2.42 a cycle, the best age rule 0.80, and perfect foresight 0.487. The number of
-states and the shared variance were chosen with these folds in view: 14 or 16 states cost 0.526.
+to failure costs 2.42 a cycle, the best age rule 0.80, and perfect foresight 0.487. One failure
+moves a figure by 0.02. The fit of each engine's offsets was designed on these engines, in other
+folds.
 """
 
 import copy
@@ -14,7 +15,7 @@ import numpy as np
 import adaptctl
 from tests.benchmarks.harness import REFERENCE, Figure
 
-STATES, REPLACEMENT, FAILURE = 18, 100, 500
+STATES, REPLACEMENT, FAILURE = (10, 15, 20), 100, 500
 COSTS = {"cost.step.run": 0, "cost.step.replace": REPLACEMENT, "cost.terminal": FAILURE}
 
 
@@ -26,13 +27,12 @@ def cycles_served(agent, readings):
     return len(readings), True
 
 
-def held_out(data, fold):
+def held_out(data, fold, states):
     units = data[:, 0]
     table = {str(k): column[units % 5 != fold] for k, column in enumerate(data.T, 1)}
     structure = {"chain": True, "to_failure": True, "reset": ["replace"], "emission": "gaussian"}
-    structure |= {"shared_variance": True}
     fit = adaptctl.fit(
-        table, "6-26", STATES, sequence="1", time="2", standard_errors=False, **structure
+        table, "6-26", states, sequence="1", time="2", standard_errors=False, **structure
     )
     agent = adaptctl.Agent(fit.scenario(COSTS))
     agent.act()
@@ -45,7 +45,11 @@ def measure():
     if not (path := REFERENCE / "data" / "turbofan_train_FD001.txt.gz").exists():
         return
     data = np.loadtxt(path)
-    cycles, failed = np.array([life for fold in range(5) for life in held_out(data, fold)]).T
-    cost = np.where(failed, FAILURE, REPLACEMENT).sum() / cycles.sum()
-    detail = f"{failed.sum()} failures in {len(failed)} engines"
-    yield Figure("Turbofans, held-out cost a cycle", cost, "", ("<=", 0.52), detail)
+    for states in STATES:
+        lives = [life for fold in range(5) for life in held_out(data, fold, states)]
+        cycles, failed = np.array(lives).T
+        cost = np.where(failed, FAILURE, REPLACEMENT).sum() / cycles.sum()
+        name = f"Turbofans, {states} states: held-out cost a cycle"
+        yield Figure(
+            name, cost, "", ("<=", 0.52), f"{failed.sum()} of {len(failed)} engines failed"
+        )

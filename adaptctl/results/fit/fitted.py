@@ -310,7 +310,7 @@ class Fit(FitResult):
 
     @cached_property
     def _kept_log(self) -> kept_log.KeptLog | None:
-        """For `compare` to replay. Only the chosen numbers of states and stages are fitted again."""
+        """For `compare` to replay. Only the chosen states and stages are fitted again."""
         from adaptctl.scenario.fitted import repeatable
 
         asked = self._origin.arguments
