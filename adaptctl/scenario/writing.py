@@ -57,7 +57,11 @@ def scenario_files(
 
     # Defaults that follow from other settings stay open in a study, whose cells may change those.
     fixed = {*stated.get("controller", {})} if file.study.keys else None
-    document["controller"] = scenario.controller.model_dump(include=fixed) | {
+    # Written out, the default exploration would refuse a horizon or window that is set later.
+    implied: set[str] = set()
+    if scenario.controller.exploration == "auto":
+        implied = {"exploration", "temperature", "window"} - {*stated.get("controller", {})}
+    document["controller"] = scenario.controller.model_dump(include=fixed, exclude=implied) | {
         key: value
         for key, value in stated.get("controller", {}).items()
         if key in ComponentKeys.model_fields

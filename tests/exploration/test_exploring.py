@@ -154,6 +154,15 @@ def test_defaults_follow_what_is_stated():
     assert chosen(guess | {"sees_costs": True}, {"window": 3}) == ("bayesian", None)
 
 
+@pytest.mark.parametrize("key", ["horizon", "window", "temperature"])
+def test_a_saved_learner_takes_the_settings_that_its_source_takes(key, tmp_path):
+    source, settings = machine(estimator={"blur": 0.5}, controller={}), {f"controller.{key}": 3}
+    (saved := tmp_path / "saved.toml").write_text(source.to_toml())
+    assert load(saved).controller.model_dump() == source.controller.model_dump()
+    changed = load(saved, settings).controller
+    assert changed.model_dump() == source.with_settings(settings).controller.model_dump()
+
+
 @pytest.mark.parametrize(
     ("estimator", "controller", "message"),
     [
