@@ -35,8 +35,10 @@ class FirstPassage:
             )
         self._chain = stored = chain.as_stored()
         self._target = target
-        entries = stored.weight * ~target[stored.rows], stored.target, stored.first
-        self._stopped = csr_array(entries, shape=(chain.size, chain.size), copy=True)
+        # The graph searches of older SciPy take only 32-bit indices.
+        places = stored.target.astype(np.int32), stored.first.astype(np.int32)
+        weights = stored.weight * ~target[stored.rows]
+        self._stopped = csr_array((weights, *places), shape=(chain.size, chain.size))
         self._stopped.eliminate_zeros()
 
     def _leading_to(self, goal: Bools) -> Bools:
