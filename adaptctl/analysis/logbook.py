@@ -20,6 +20,7 @@ from adaptctl.loop.plant import MAX_RING
 from adaptctl.loop.simulation import Simulation
 from adaptctl.model.cells import discretised, possible_cells
 from adaptctl.model.costs import Costs
+from adaptctl.model.large import is_large
 from adaptctl.model.model import Model
 from adaptctl.model.parameter_map import flatten
 
@@ -60,7 +61,7 @@ class Logbook:
                 "average_cost": loop.total_cost / loop.step,
                 "recent_cost": since / (loop.step - last["step"]),
                 "predicted_cost": figures.pop("average_cost"),
-                "parameter_rmse": parameter_rmse(estimate, truth),
+                "parameter_rmse": parameter_rmse(estimate, truth, loop.start),
                 "temperature": self._policy.temperature,
                 **figures,
                 "estimate": flatten(estimate).tolist() if entries <= MAX_LOGGED_ENTRIES else [],
@@ -72,6 +73,8 @@ class Logbook:
         design, policy = self._design, self._policy
         if design.run.diagnostics == "off":
             return Snapshot.nothing("run.diagnostics is off")
+        if is_large(truth):
+            return Snapshot.nothing("the model is too large for a run to follow its joint chain")
         if self._loop.episodes is not None:
             return Snapshot.nothing("the joint chain does not describe episodes that start again")
         if self._loop.own.keys() - {"estimator"}:

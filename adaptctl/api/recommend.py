@@ -34,7 +34,7 @@ def recommend(
     """
     source, scenario = scenario, load(scenario, settings)
     with naming(source):
-        scenario = ready_to_decide(scenario)
+        scenario = ready_to_decide(scenario, dense=False)
     progress("Reading the log", 0, None)
     timeline = Timeline(time, in_order)
     named, name = read_recent(scenario, log, output, control, sequence, timing, timeline)

@@ -8,6 +8,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.model.families.contract import RATE
+from adaptctl.model.large import is_large
 from adaptctl.model.model import Model, Parameters
 from adaptctl.model.parameter_map import by_column
 from adaptctl.model.sensors.family import columns_of, scales_of
@@ -51,22 +52,38 @@ def entry_units(truth: Parameters) -> Floats:
     return by_column(truth, 1.0, emission_units(truth))
 
 
-def parameter_rmse(estimate: Parameters, truth: Model) -> float:
+def parameter_rmse(estimate: Parameters, truth: Model, guess: Model | None = None) -> float:
     """The root mean square error over every entry of both tables, with the labels as they stand.
 
-    It does not depend on the readings' units or origin: see `emission_units`.
+    It does not depend on the readings' units or origin: see `emission_units`. A large model's
+    estimate is on the moves of its `guess`, and moves that both rule out do not count.
     """
-    if estimate.transition.shape != truth.transition.shape:  # it has another number of states
+    if estimate.emission.shape[1] != len(truth.states):
         return math.nan
-    moves = estimate.transition - truth.transition
-    outputs = (estimate.emission - truth.parameters.emission) / emission_units(truth.parameters)
+    if is_large(truth):
+        own = (guess or truth).moves._replace(probability=estimate.transition.ravel())
+        moves = (own.diagonal_blocks() - truth.moves.diagonal_blocks()).data
+        entries = (own.diagonal_blocks() + truth.moves.diagonal_blocks()).nnz
+    else:
+        moves = estimate.transition - truth.transition
+        entries = moves.size
+    outputs = (estimate.emission - truth.sensing.emission) / emission_units(truth.sensing)
     squares = np.square(moves, out=moves).sum() + np.square(outputs, out=outputs).sum()
-    return float(np.sqrt(squares / (moves.size + outputs.size)))
+    return float(np.sqrt(squares / (entries + outputs.size)))
 
 
-def compare(estimate: Parameters, truth: Model) -> EstimateError:
-    """The error with and without the best relabelling, which is a local best past 7 states."""
-    if not (rmse := parameter_rmse(estimate, truth)) > 0:
+def transition_rmse(model: Model, truth: Model, rows: Ints) -> float:
+    """Over the moves of either model in these rows, which are u * N + i."""
+    own, true = (each.moves.diagonal_blocks()[rows] for each in (model, truth))
+    return math.sqrt(np.square((own - true).data).sum() / (own + true).nnz)
+
+
+def compare(estimate: Parameters, truth: Model, guess: Model | None = None) -> EstimateError:
+    """The error with and without the best relabelling, which is a local best past 7 states.
+
+    The zeros of a large model fix its labels.
+    """
+    if not (rmse := parameter_rmse(estimate, truth, guess)) > 0 or is_large(truth):
         return EstimateError(rmse, rmse, tuple(range(len(truth.states))))
     order = _best_order(estimate, truth.parameters)
     aligned = parameter_rmse(relabelled(estimate, order), truth)

@@ -11,6 +11,8 @@ from adaptctl.arrays import Floats
 from adaptctl.errors import InputError, within
 from adaptctl.estimation.online.contract import MAX_NUMBERS, EstimatorState
 from adaptctl.estimation.settings import APPLIES_TO, EstimatorSettings
+from adaptctl.model.known import known_rows
+from adaptctl.model.large import is_large, is_sparse_guess
 from adaptctl.model.model import Model
 from adaptctl.model.parametric import ParametricModel
 from adaptctl.model.tied_map import map_of
@@ -39,7 +41,9 @@ def resolve(settings: EstimatorSettings, guess: Model, explores: bool = False) -
     if not named and _suits_bayesian(settings, guess, explores):
         settings = settings.model_copy(update={"method": "bayesian"})
     elif not named:
-        small = isinstance(guess, ParametricModel) or module_of("rml").is_fast(settings, guess)
+        small = isinstance(guess, ParametricModel) or (
+            not is_sparse_guess(guess) and module_of("rml").is_fast(settings, guess)
+        )
         settings = settings.model_copy(update={"method": "rml" if small else "online-em"})
     _check_known(settings, guess)
     if settings.method == "none":  # it turns learning off, whatever else the table says
@@ -77,7 +81,7 @@ def _suits_bayesian(settings: EstimatorSettings, guess: Model, explores: bool) -
     if ("bayesian",) in given:
         return True
     allowed = all("bayesian" in own for own in given) and settings.buffer != 0
-    small = guess.transition.size <= MAX_BAYESIAN_ENTRIES
+    small = len(guess.controls) * len(guess.states) ** 2 <= MAX_BAYESIAN_ENTRIES
     wanted = explores or settings.states is not None
     return allowed and small and wanted and not _is_correlated(guess)
 
@@ -129,7 +133,7 @@ def kept_readings(state: object) -> Floats:
 def _check_known(settings: EstimatorSettings, guess: Model) -> None:
     if settings.known:
         with within("estimator"):
-            map_of(guess, settings.known)
+            (known_rows if is_large(guess) else map_of)(guess, settings.known)
     if isinstance(guess, ParametricModel) and settings.method not in ("rml", "bayesian", "none"):
         raise InputError(
             f"estimator.method: '{settings.method}' learns each entry on its own, and would break "

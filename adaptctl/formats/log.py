@@ -209,7 +209,7 @@ def read_log(
         log, order = spaced(log, order, spacing, timeline, after_last)
     tags, known = (
         [FAMILIES.index(BY_NAME[s.family]) for s in sensors],
-        model.parameters if model else None,
+        model.sensing if model else None,
     )
     if screen:
         log = (

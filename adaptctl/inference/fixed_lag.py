@@ -1,13 +1,15 @@
 """Fixed-lag smoothing: a backward pass over the last few pairs that the filter has seen."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptctl._numba.jit import inner
+from adaptctl._numba.variants import unless_given
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.inference.filter import TINY, Filter
 from adaptctl.model.outputs import keep
+from adaptctl.model.pattern import AnyPattern, Pattern
 
 
 class LagRing(NamedTuple):
@@ -75,8 +77,22 @@ def _dot(a: Floats, b: Floats) -> float:
     return s0 + s1 + (s2 + s3)
 
 
+def _sparse_beta(ring: LagRing, pattern: Any, transition: Floats, t: int, i: int) -> float:
+    """No count needs it in a state that the filter had dropped."""
+    total, u = 0.0, ring.controls[t]
+    if ring.alpha[t, i] > 0.0:
+        for e in range(pattern.start[u, i], pattern.start[u, i + 1]):
+            total += transition[0, 0, e] * ring.ahead[t, pattern.target[e]]
+    return total
+
+
+@unless_given(Pattern, _sparse_beta)
+def _beta(ring: LagRing, pattern: AnyPattern, transition: Floats, t: int, i: int) -> float:
+    return _dot(transition[ring.controls[t], i], ring.ahead[t])
+
+
 @inner
-def smooth(ring: LagRing, transition: Floats) -> None:
+def smooth(ring: LagRing, pattern: AnyPattern, transition: Floats) -> None:
     """From the newest pair back to the oldest.
 
     The filter scaled each likelihood, so beta stays near 1 and waits on no division. Its cap
@@ -89,7 +105,7 @@ def smooth(ring: LagRing, transition: Floats) -> None:
             ahead[t, j] = ring.likelihood[t, j] * (1.0 if fresh or ring.ends[t] else beta[j])
         total = 0.0
         for i in range(n):
-            beta[i] = _dot(transition[ring.controls[t], i], ahead[t])
+            beta[i] = _beta(ring, pattern, transition, t, i)
             total += ring.alpha[t, i] * beta[i]
         fresh = not 1e-50 < total < 1e50  # past and future disagree beyond repair
         scale = 0.0 if fresh else 1.0 / total

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from adaptctl.arrays import Bools, Floats
+from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.errors import InputError
 from adaptctl.inference.log import UNKNOWN, Log
 from adaptctl.inference.smoothing import Inference
 from adaptctl.model.continuous import short_tick, uniformised
-from adaptctl.model.model import Model
+from adaptctl.model.large import is_large
+from adaptctl.model.model import Model, Parameters
 from adaptctl.model.stages import renewing
 
 if TYPE_CHECKING:
@@ -60,8 +61,14 @@ class ModelledLog:
 
             self.found = corrected(model, log, moves_first)
         self.log = self.found.log if self.found else log
-        self.given = model.parameters, model.initial
-        self.inference = Inference(self.log, model.parameters, moves_first)
+
+    @cached_property
+    def given(self) -> tuple[Parameters, Floats]:
+        return self.model.parameters, self.model.initial
+
+    @cached_property
+    def inference(self) -> Inference:
+        return Inference(self.log, self.model.parameters, self.moves_first)
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -76,3 +83,12 @@ class ModelledLog:
     def filtered(self) -> Floats:
         """(rows, N), by stage."""
         return self.inference.filtered(*self.given)
+
+    def filtered_at(self, rows: Ints) -> Floats:
+        """Some rows of `filtered`, which a large model has too."""
+        model = self.model
+        if not is_large(model) or model.terminal or model.sensors or self.log.states is not None:
+            return self.filtered[rows]
+        from adaptctl.inference.sparse_log import filtered_at
+
+        return filtered_at(model, self.log, self.moves_first, rows)

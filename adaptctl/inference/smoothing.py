@@ -130,7 +130,7 @@ class Inference:
         log_b = self.evidence.log_likelihoods(parameters)
         viterbi(log_a, self._moves, log_b, self.evidence.symbols, scores, path)
         if (impossible := np.isnan(scores[:, 0])).any():
-            raise self._impossible(int(impossible.argmax()) - 1)
+            raise impossible_row(self.log, int(impossible.argmax()) - 1)
         return path
 
     def expect(self, parameters: Parameters, initial: Floats) -> Expectation:
@@ -193,7 +193,7 @@ class Inference:
         log_a, log_b = self._log_matrices(matrices), self.evidence.log_likelihoods(parameters)
         row = log_forward(log_a, self._moves, log_b, self.evidence.symbols, log_x, log_z)
         if row >= 0:
-            raise self._impossible(row)
+            raise impossible_row(self.log, row)
         return float(log_z.sum()), log_x
 
     def _smooth(
@@ -230,14 +230,15 @@ class Inference:
         steps = np.ravel_multi_index((self._moves, np.roll(states, 1), states), log_a.shape)
         terms = log_a.ravel()[steps] + self.evidence.log_likelihoods(parameters)[targets, states]
         if terms.min() == -np.inf:
-            raise self._impossible(int(terms.argmin()))
+            raise impossible_row(self.log, int(terms.argmin()))
         np.add.at(weights, (targets, states), 1.0)
         counts = np.bincount(steps, minlength=log_a.size).reshape(log_a.shape)
         return float(terms.sum()), counts.astype(float)
 
-    def _impossible(self, row: int) -> ImpossibleRow:
-        return ImpossibleRow(
-            f"{self.log.place(row)}: is impossible under the model, given the rows before it. "
-            "A zero in a guess is structure and stays zero: correct the row, or make the zero a "
-            "small positive number"
-        )
+
+def impossible_row(log: Log, row: int) -> ImpossibleRow:
+    return ImpossibleRow(
+        f"{log.place(row)}: is impossible under the model, given the rows before it. "
+        "A zero in a guess is structure and stays zero: correct the row, or make the zero a "
+        "small positive number"
+    )

@@ -13,6 +13,7 @@ from adaptctl.estimation.methods import kept_readings, new_estimator, refit_of
 from adaptctl.estimation.online.contract import update
 from adaptctl.estimation.online.screen import new_screen, screened
 from adaptctl.estimation.online.sensor_screen import new_sensor_screens, screen_sensors
+from adaptctl.estimation.online.stochastic_approximation import on_pattern
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.loop.design import Design
 from adaptctl.loop.own import OwnController, OwnEstimator, OwnPlant, build_component
@@ -54,7 +55,7 @@ class BuiltInEstimator:
         return snapshot(self.state, "estimator")
 
     def restore(self, saved: Mapping[str, np.ndarray]) -> None:
-        restore(self.state, saved, "estimator")
+        restore(self.state, on_pattern(saved, self.state), "estimator")
 
 
 class BayesianEstimator(BuiltInEstimator):

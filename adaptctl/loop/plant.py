@@ -12,11 +12,14 @@ from adaptctl._numba.variants import unless_given
 from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.loop.design import Design
 from adaptctl.loop.noise import Role, stream
-from adaptctl.model.costs import Costs, step_cost
+from adaptctl.model import checks
+from adaptctl.model.costs import Costs
 from adaptctl.model.families import CATEGORICAL
+from adaptctl.model.large import held_parameters, held_pattern
 from adaptctl.model.likelihood import sample_output
 from adaptctl.model.model import Parameters
 from adaptctl.model.outputs import Output, keep
+from adaptctl.model.pattern import AnyPattern, next_state, row_of
 from adaptctl.model.sampling import sample_index
 from adaptctl.model.sensors.layout import SensorLayout, write_sample
 from adaptctl.state import restore, snapshot
@@ -59,6 +62,7 @@ class PlantState(NamedTuple):
     draws: Draws
     missing: float
     first_move: int  # 1 where `initial` is the law of the state behind the first output
+    pattern: AnyPattern  # of the transitions and of `cost_row`
 
     @property
     def step(self) -> int:
@@ -80,20 +84,31 @@ def sample_step(
     return state, sample_output(truth, control, state, show, normal)
 
 
+@inner
+def _move(plant: PlantState, control: int, place: int) -> tuple[int, int]:
+    """The next state, and the step's row of `cost_table`."""
+    pattern, before = plant.pattern, plant.clock[0]["state"]
+    after = k = before
+    if plant.clock[0]["step"] >= plant.first_move:
+        row = plant.truth.transition[row_of(pattern, control, before)]
+        k = sample_index(row, plant.draws.move[place])
+        after = next_state(pattern, control, before, k)
+    rows = plant.cost_row[row_of(pattern, control, before)]
+    return after, rows[min(k, rows.size - 1)]
+
+
 def _step_with_sensors(plant: Any, control: int) -> None:
     """The output is left in `recent`. The last draw in `hide` is for the whole of it."""
     clock, truth, draws = plant.clock[0], plant.truth, plant.draws
-    place, before = clock["step"] & (draws.move.size - 1), clock["state"]
-    after, output, hide = before, plant.recent.output[place], draws.hide[place]
-    if clock["step"] >= plant.first_move:
-        after = sample_index(truth.transition[control, before], draws.move[place])
+    place = clock["step"] & (draws.move.size - 1)
+    output, hide = plant.recent.output[place], draws.hide[place]
+    after, paid = _move(plant, control, place)
     row = truth.emission[0, after]
     write_sample(row, truth.noise, control, draws.show[place], draws.normal[place], output)
     for s in range(output.size):
         if hide[s] < truth.noise.missing[s] or hide[output.size] < plant.missing:
             output[s] = math.nan
-    cost = step_cost(plant.cost_row, plant.cost_table, control, before, after, 0)
-    record(plant, control, output, cost, after)
+    record(plant, control, output, plant.cost_table[paid, 0], after)
     apply_changes(plant)
 
 
@@ -101,13 +116,11 @@ def _step_with_sensors(plant: Any, control: int) -> None:
 def plant_step(plant: PlantState, control: int) -> Output:
     """Apply a control, and give the output."""
     clock, truth, draws = plant.clock[0], plant.truth, plant.draws
-    place, before = clock["step"] & (draws.move.size - 1), clock["state"]
-    move = draws.move[place] if clock["step"] >= plant.first_move else math.nan
-    after, output = sample_step(
-        truth, control, before, move, draws.show[place], draws.normal[place]
-    )
+    place = clock["step"] & (draws.move.size - 1)
+    after, paid = _move(plant, control, place)
+    output = sample_output(truth, control, after, draws.show[place], draws.normal[place])
     column = int(output) if truth.family == CATEGORICAL else 0
-    cost = step_cost(plant.cost_row, plant.cost_table, control, before, after, column)
+    cost = plant.cost_table[paid, min(column, plant.cost_table.shape[1] - 1)]
     if draws.hide[place] < plant.missing:
         output = math.nan
     record(plant, control, output, cost, after)
@@ -207,11 +220,13 @@ class SimulatedPlant:
 
 
 def new_plant_state(design: Design) -> PlantState:
-    model = design.model
-    stages = [model.parameters, *(change.model.parameters for change in design.changes)]
+    model, pattern = design.model, held_pattern(design.model)
+    if design.changes or design.initial_is == "behind-first-output":
+        checks.check_dense(len(model.states), len(model.controls))
+    stages = [held_parameters(model), *(change.model.parameters for change in design.changes)]
     transitions = np.stack([stage.transition for stage in stages])
     emissions = np.stack(np.broadcast_arrays(*(stage.emission for stage in stages))).copy(order="C")
-    truth = model.parameters._replace(transition=transitions[0], emission=emissions[0]).copy()
+    truth = model.sensing._replace(transition=transitions[0], emission=emissions[0]).copy()
     costs = design.costs or Costs.zero(len(model.controls), len(model.states))
     ring = min(MAX_RING, 1 << design.run.steps.bit_length())
     integers, reals = np.zeros((2, ring), np.int32), np.zeros((3, ring))
@@ -222,7 +237,7 @@ def new_plant_state(design: Design) -> PlantState:
         transitions,
         emissions,
         np.array([(change.at, change.over) for change in design.changes], np.int64).reshape(-1, 2),
-        costs.row,
+        costs.row_at(*model.moves.indices()).reshape(1, 1, -1) if pattern else costs.row,
         costs.table,
         clock=np.zeros(1, CLOCK),
         uses=np.zeros(len(model.controls), np.int64),
@@ -230,6 +245,7 @@ def new_plant_state(design: Design) -> PlantState:
         draws=Draws(reals[2], np.zeros(shape), np.zeros(shape), hide),
         missing=design.missing,
         first_move=int(design.initial_is == "behind-first-output"),
+        pattern=pattern,
     )
     apply_changes(state)
     return state

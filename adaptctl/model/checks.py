@@ -31,7 +31,7 @@ def check_dense(states: int, controls: int) -> None:
         raise NotSparse(
             f"this needs dense matrices, which for {states:,} states and {controls:,} controls "
             f"have {entries:,} entries; the limit is {MAX_ENTRIES:,}. A larger model can be "
-            "solved, followed by an Agent, and diagnosed"
+            "solved, run, learned by online-em, diagnosed, and used by recommend or an Agent"
         )
 
 

@@ -14,9 +14,16 @@ PARTS = ("transition", "emission", *dict.fromkeys(column.part for column in COLU
 
 def known_entries(model: Model, known: Collection[str]) -> tuple[Bools, Bools]:
     """Masks of the two tables, from names such as `levels` or `transition.run[worn]`."""
+    rows, emission = known_rows(model, known)
+    return np.broadcast_to(rows, model.transition.shape).copy(), emission
+
+
+def known_rows(model: Model, known: Collection[str]) -> tuple[Bools, Bools]:
+    """The same, with one column for the transitions, which are known by whole rows."""
     if isinstance(known, str) or not all(isinstance(name, str) for name in known):
         raise InputError('known: should be a list of names, such as ["transition"]')
-    transition, emission = (np.zeros(table.shape, bool) for table in model.parameters[:2])
+    transition = np.zeros((len(model.controls), len(model.states), 1), bool)
+    emission = np.zeros(model.sensing.emission.shape, bool)
     parts = np.array([column.part for column in model.sensor.columns], object)
     for name in known:
         part = name.replace("[", ".").partition(".")[0]

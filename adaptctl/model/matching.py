@@ -35,7 +35,7 @@ def matched(model: Model, like: Model, place: str) -> Model:
     result.arbitrary_states = like.arbitrary_states
     result.states, result.controls, result.outputs = like.states, like.controls, like.outputs
     if like.outputs:
-        result.sensor = like.sensor.with_table(result.parameters.emission)
+        result.sensor = like.sensor.with_table(result.sensing.emission)
     return result
 
 

@@ -251,10 +251,12 @@ class Model:
         return Model(transition, sensor, self.initial, **self.structure)
 
     def with_parameters(self, parameters: Parameters, initial: ArrayLike | None = None) -> "Model":
-        """The same names with other numbers, such as an estimate. No transitions mean its own."""
+        """The same names with other numbers, such as an estimate, which may be on its moves."""
         emission = self.sensor.with_table(parameters.emission)
         start = self.initial if initial is None else initial
-        transition = parameters.transition if parameters.transition.size else self.moves
+        transition: Any = parameters.transition
+        if transition.shape[:2] == (1, 1) and len(self.states) > 1:
+            transition = self.moves._replace(probability=transition.ravel())
         model = Model(transition, emission, start, **self.structure)
         model.arbitrary_states = self.arbitrary_states
         model.is_observed = self.is_observed and _shows_states(model)
@@ -312,7 +314,18 @@ class Model:
         return model
 
     def blurred(self, amount: float) -> "Model":
-        """Mixed with the uniform model; levels and rates move toward their mean instead."""
+        """Mixed with the uniform model; levels and rates move toward their mean instead.
+
+        A model too large to hold densely keeps its zeros among the transitions.
+        """
+        if len(self.controls) * len(self.states) ** 2 > checks.MAX_ENTRIES:
+            moves, table = self.moves, self.sensing.emission
+            even = 1 / np.diff(moves.start)[moves.rows()]
+            mixed = moves.probability + amount * (even - moves.probability)
+            table = table + amount * (self.sensor.blur_toward(table) - table)
+            return self.with_parameters(
+                self.sensing._replace(transition=mixed[None, None], emission=table)
+            )
         blurred = self.parameters.copy()
         flat = (
             self.transition.mean(axis=2, keepdims=True),

@@ -31,7 +31,7 @@ class Problem(NamedTuple):
     and then by target. Some may have probability 0.
     """
 
-    transition: Floats  # (P, N, N), or (1, 1, entries) if the model is fixed
+    transition: Floats  # (P, N, N), or (1, 1, entries) if the moves are fixed
     emission: Floats  # (P, N, M)
     start: Ints  # (P * M + 1,)
     source: Int32s  # (entries,) the state i
@@ -64,12 +64,16 @@ def move_probabilities(problem: Problem, entries: Ints) -> Floats:
     ]
 
 
+def flat_cells(problem: Problem) -> Ints:
+    """Each entry's index into the flattened (P, N, N)."""
+    controls, states, _ = problem.emission.shape
+    cells = move_cells(problem, np.arange(problem.source.size))
+    return np.ravel_multi_index(cells, (controls, states, states))
+
+
 def moves_of(problem: Problem) -> Moves:
     controls, states, _ = problem.emission.shape
-    cells = np.ravel_multi_index(
-        move_cells(problem, np.arange(problem.source.size)), (controls, states, states)
-    )
-    cells, entries = np.unique(cells, return_index=True)
+    cells, entries = np.unique(flat_cells(problem), return_index=True)
     return Moves.at(cells, move_probabilities(problem, entries), controls, states)
 
 
@@ -105,22 +109,20 @@ def new_problem(
     costs: Costs,
     horizon: int,
     gamma: float,
-    support: tuple[Bools, Bools] | None = None,
+    support: tuple[Moves, Bools] | None = None,
     max_exponent: float = MAX_EXPONENT,
     ordinary: float | None = None,
     fixed: bool = False,
 ) -> Problem:
     """For a categorical model. `support` says where later models' A and B may be positive.
 
-    A `fixed` model is never replaced, so its transitions need no dense array.
+    With `fixed` moves, which are the model's own, the transitions need no dense array.
     """
     if not 1 <= horizon <= MAX_HORIZON:
         raise InputError(f"horizon: should lie between 1 and {MAX_HORIZON:,}, not {horizon}")
     discounts = costs.discount ** np.arange(horizon + 1.0)
     scale = new_scale(model, costs, discounts, float(gamma), max_exponent, ordinary)
-    moves, shows = (
-        (Moves.of(support[0]), support[1]) if support else (model.moves, model.emission > 0)
-    )
+    moves, shows = support or (model.moves, model.emission > 0)
     start, source, target, move, entry_costs = _entries(moves, shows, costs)
     distinct, level = np.unique(entry_costs - scale.centre, return_inverse=True)
 

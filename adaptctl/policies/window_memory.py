@@ -36,6 +36,12 @@ CLOCK = np.dtype(
 CURRENT, OUTDATED, DELIVERED = range(3)  # stages of a plan; Python delivers those asked of it
 
 
+class ByEntry(NamedTuple):
+    """For a large model, whose estimates hold only its moves."""
+
+    move: Ints  # of each of the problem's entries
+
+
 class WindowMemory(NamedTuple):
     latest: Parameters  # the newest estimate
     planned: Parameters  # the one that the plan was made for, which `problem` has in cells
@@ -52,6 +58,7 @@ class WindowMemory(NamedTuple):
     clock: np.ndarray  # (1,) of CLOCK
     window: int
     windows: int  # how many there are, or 0 if their codes would not fit an integer
+    by_entry: ByEntry | tuple[()]
 
 
 _CHOICES: dict[type, Callable[..., None]] = {}
@@ -86,10 +93,20 @@ def _copy(source: Floats, target: Floats) -> None:
         target.flat[entry] = source.flat[entry]
 
 
+def _take_up_by_entry(memory: Any) -> None:
+    for e in range(memory.by_entry.move.size):
+        memory.problem.transition[0, 0, e] = memory.latest.transition[0, 0, memory.by_entry.move[e]]
+
+
+@unless_given(ByEntry, _take_up_by_entry)
+def _take_up_moves(memory: WindowMemory) -> None:
+    _copy(memory.latest.transition, memory.problem.transition)
+
+
 @inner
 def take_up_estimate(memory: WindowMemory) -> None:
     _copy_parameters(memory.latest, memory.planned)
-    _copy(memory.latest.transition, memory.problem.transition)
+    _take_up_moves(memory)
     _move_cells(memory)
     write_cell_probabilities(memory.latest, memory.thresholds, memory.problem.emission)
 

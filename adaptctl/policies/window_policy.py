@@ -10,16 +10,17 @@ from adaptctl.arrays import Floats
 from adaptctl.errors import InputError, within
 from adaptctl.model.cells import discretised
 from adaptctl.model.costs import Costs
-from adaptctl.model.large import is_large, known_parameters
+from adaptctl.model.large import held_parameters, is_large
 from adaptctl.model.model import Parameters
+from adaptctl.model.moves import Moves
 from adaptctl.model.sensors.cells import one_cell
-from adaptctl.planning.problem import Problem, new_problem
+from adaptctl.planning.problem import Problem, flat_cells, new_problem
 from adaptctl.policies.contract import Policy
 from adaptctl.policies.finite_state import FiniteStateController
 from adaptctl.policies.histories import Histories, histories_of, policy_of_length
 from adaptctl.policies.information_state import FULL, new_information
 from adaptctl.policies.settings import ControllerSettings, thresholds_for
-from adaptctl.policies.window_memory import CLOCK, OUTDATED, WindowMemory
+from adaptctl.policies.window_memory import CLOCK, OUTDATED, ByEntry, WindowMemory
 from adaptctl.state import arrays_of, restore
 
 POLICY_SLOTS = 8191  # a prime, so that window codes spread over the slots
@@ -49,10 +50,9 @@ class WindowPolicy(Policy):
         moving &= not model.sensors  # their cells follow the estimate, but past outputs keep theirs
         with within("controller"):
             seen = discretised(model, thresholds)
-            support, fixed = None, is_large(model) and not anything
-            if not fixed:
-                shows = (seen.emission > 0) | anything | (seen is not model)  # masses underflow
-                support = (seen.transition > 0) | anything, shows
+            moves = Moves.of(np.ones_like(seen.transition, bool)) if anything else seen.moves
+            underflows = seen is not model and (self.setup.learns or not is_large(model))
+            support, fixed = (moves, (seen.emission > 0) | anything | underflows), is_large(model)
             horizon, gamma = int(settings.horizon), settings.gamma
             problem = new_problem(seen, costs, horizon, gamma, support, exponent, fixed=fixed)
         controls, states, cells = problem.emission.shape
@@ -62,8 +62,8 @@ class WindowPolicy(Policy):
         rows = min(windows, POLICY_SLOTS) + 1
         keeps_mass = settings.energy == "as-printed"  # the paper's sum is over a finite alphabet
         self.memory = WindowMemory(
-            latest=known_parameters(model).copy(),
-            planned=known_parameters(model).copy(),
+            latest=held_parameters(model).copy(),
+            planned=held_parameters(model).copy(),
             thresholds=thresholds,
             readings=np.zeros(max(window, 1) if moving else 0),
             whole_readings=np.array([window == FULL and seen is not model and not keeps_mass]),
@@ -77,6 +77,7 @@ class WindowPolicy(Policy):
             clock=np.zeros(1, CLOCK),
             window=window,
             windows=windows,
+            by_entry=ByEntry(moves.cells().searchsorted(flat_cells(problem))) if fixed else (),
         )
         self.memory.clock["stage"] = OUTDATED
         self.problem, self.thresholds = problem, thresholds

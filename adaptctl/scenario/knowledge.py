@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from adaptctl.errors import InputError, within
-from adaptctl.model.known import known_entries
+from adaptctl.model.known import known_rows
+from adaptctl.model.large import held_parameters, is_large
 from adaptctl.model.model import Model
 from adaptctl.model.parametric import ParametricModel
 from adaptctl.scenario.guess import read_guess
@@ -22,10 +23,11 @@ def first_guess(given: Table, settings: EstimatorTable, truth: Model) -> Model:
     if not settings.known:
         return read_guess(given, settings, truth)
     with within("estimator"):
-        known = known_entries(truth, settings.known)
+        known = known_rows(truth, settings.known)
     if settings.blur is not None:
-        blurred = truth.blurred(settings.blur).parameters
-        transition, emission = (np.where(known[k], truth.parameters[k], blurred[k]) for k in (0, 1))
+        blurred, exact = held_parameters(truth.blurred(settings.blur)), held_parameters(truth)
+        masks = known[0].ravel()[truth.moves.rows()] if is_large(truth) else known[0], known[1]
+        transition, emission = (np.where(masks[k], exact[k], blurred[k]) for k in (0, 1))
         start = truth.with_parameters(blurred._replace(transition=transition, emission=emission))
         return read_guess(given, settings.model_copy(update={"blur": 0.0}), start)
     given, true = dict(given), model_table(truth)

@@ -13,11 +13,13 @@ from adaptctl.model.continuous import checked_intensity, with_intensity
 from adaptctl.model.costs import FORBIDDING, Costs
 from adaptctl.model.families import FAMILIES
 from adaptctl.model.model import Model
+from adaptctl.model.moves import is_sparse
 from adaptctl.model.names import arranged, first_named, labels_of
 from adaptctl.model.offsets import checked_offsets
 from adaptctl.model.sensors.family import Sensors
 from adaptctl.model.terminal import for_all_or_living, terminal_mask, with_terminal_rows
 from adaptctl.scenario.sensors import SensorTable, family_in, read_sensors, revised_sensors
+from adaptctl.scenario.sparse_matrices import matrices_of, unlisted
 from adaptctl.wording import toml_key
 
 Table = dict[str, Any]
@@ -38,7 +40,7 @@ def model_table(model: Model) -> Table:
     table["initial"] = model.initial
     if model.offsets is not None:
         table["offsets"] = model.offsets
-    table["transition"] = dict(zip(model.controls, model.transition, strict=True))
+    table["transition"] = matrices_of(model)
     if model.is_observed:
         return table
     return table | model.sensor.written(model.controls)
@@ -130,7 +132,8 @@ def _with_matrices(given: Table, base: Model | None) -> Model:
             table["sensors"] = revised_sensors(table["sensors"], stated)
         for key in ("transition", "emission"):
             if isinstance(given.get(key), Mapping) and (key == "transition" or base.outputs):
-                inherited = dict(zip(base.controls, getattr(base, key), strict=True))
+                shown = dict(zip(base.controls, base.emission, strict=True))
+                inherited = matrices_of(base) if key == "transition" else shown
                 table[key] = inherited | dict(given[key])
     if "transition" not in table:
         raise InputError("transition: is missing; give it, or a .POMDP file as `file`")
@@ -147,15 +150,21 @@ def _with_matrices(given: Table, base: Model | None) -> Model:
             )
         transition = {controls[0]: transition}
     matrices = checks.by_control(transition, controls, "transition")
-    named = table.get("states") or first_named(*labels_of(matrices[0]))
-    count = len(named or np.atleast_1d(checks.numbers(matrices[0], f"transition.{controls[0]}")))
+    places = [f"transition.{name}" for name in controls]
+    matrices = list(map(unlisted, matrices, places))
+    sparse = next(filter(is_sparse, matrices), None)
+    if sparse is None:
+        named = table.get("states") or first_named(*labels_of(matrices[0]))
+        count = len(named or np.atleast_1d(checks.numbers(matrices[0], places[0])))
+    else:
+        named, count = table.get("states"), sparse.shape[0]
     states = checks.names(named, count, "states")
     ends = terminal_mask(table.get("terminal", ()), states)
     checked = [
-        checks.stochastic(
-            with_terminal_rows(matrix, states, ends), f"transition.{name}", states, states
-        )
-        for name, matrix in zip(controls, matrices, strict=True)
+        matrix
+        if is_sparse(matrix)
+        else checks.stochastic(with_terminal_rows(matrix, states, ends), place, states, states)
+        for place, matrix in zip(places, matrices, strict=True)
     ]
     emission, several = None, table.keys() & {"sensors", "correlations"}
     if several or any(key in table for family in FAMILIES for key in family.scenario_keys()):

@@ -20,6 +20,7 @@ from adaptctl.errors import InputError
 from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
 from adaptctl.loop.design import Design
 from adaptctl.model.cells import with_missing_cell
+from adaptctl.model.large import is_large
 from adaptctl.planning.long_run import PolicyGraph
 from adaptctl.scenario.matrices import model_table
 
@@ -65,6 +66,8 @@ def _stored(design: Design, plan: Callable[[], Plan]) -> Plan:
 
 def stored_adviser(design: Design) -> tuple[ClosedLoop, int | None]:
     """As `adviser` gives it."""
+    if is_large(design.model):  # its policy's saved state holds no plan
+        return greedy_form(design), None
     made: list[ClosedLoop] = []
 
     def plan() -> Plan:

@@ -2,19 +2,20 @@
 
 from adaptctl.errors import InputError
 from adaptctl.model import checks
-from adaptctl.model.large import known_parameters
+from adaptctl.model.large import held_parameters
 from adaptctl.model.stages import Grouping, read_law
 from adaptctl.policies.settings import missing_costs
 from adaptctl.scenario.scenario import Scenario
 
 
-def ready_to_decide(scenario: Scenario) -> Scenario:
+def ready_to_decide(scenario: Scenario, dense: bool = True) -> Scenario:
     """Checked, and with `model.initial` the distribution of the state when a policy takes over."""
     if len(scenario.model.controls) == 1:
         raise InputError("model: has one control, so there is nothing to decide")
     if scenario.costs is None:
         raise InputError(missing_costs(scenario.model))
-    checks.check_dense(len(scenario.model.states), len(scenario.model.controls))
+    if dense:
+        checks.check_dense(len(scenario.model.states), len(scenario.model.controls))
     return taking_over(scenario)
 
 
@@ -29,7 +30,7 @@ def taking_over(scenario: Scenario) -> Scenario:
     else:
         return scenario
     return scenario.replace(
-        model=scenario.model.with_parameters(known_parameters(scenario.model), initial),
-        guess=scenario.guess.with_parameters(known_parameters(scenario.guess), initial),
+        model=scenario.model.with_parameters(held_parameters(scenario.model), initial),
+        guess=scenario.guess.with_parameters(held_parameters(scenario.guess), initial),
         initial_is="before-first-control",
     )

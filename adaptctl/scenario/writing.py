@@ -11,12 +11,14 @@ from adaptctl.errors import InputError
 from adaptctl.formats.files import is_mdp
 from adaptctl.formats.pomdp_writing import pomdp_text
 from adaptctl.model.large import is_large
+from adaptctl.model.moves import is_sparse
 from adaptctl.model.parametric import ParametricModel
 from adaptctl.model.stages import StagedModel, costs_at
 from adaptctl.scenario.matrices import Table, model_table, step_table
 from adaptctl.scenario.parameters import written_model
 from adaptctl.scenario.schema import FORMAT_VERSION, ComponentKeys, Matrices, ScenarioFile
 from adaptctl.scenario.source import Source
+from adaptctl.scenario.sparse_matrices import listed
 from adaptctl.wording import toml_key
 
 if TYPE_CHECKING:
@@ -103,7 +105,8 @@ def to_toml(document: Table) -> str:
 
 
 def _assignments(table: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
-    for key, value in table.items():
+    for key, given in table.items():
+        value = listed(given) if is_sparse(given) else given
         if isinstance(value, Mapping) and value:
             yield from _assignments(value, f"{prefix}{toml_key(key)}.")
         elif value is not None:

@@ -76,7 +76,7 @@ def test_what_needs_dense_matrices_refuses_before_it_takes_memory():
     scenario = Scenario(*ring(LARGE))
     tracemalloc.start()
     try:
-        for work in (adaptctl.run, adaptctl.compare, lambda each: each.model.transition):
+        for work in (adaptctl.compare, lambda each: each.model.transition):
             with pytest.raises(InputError, match=r"^this needs dense matrices"):
                 work(scenario)
         assert tracemalloc.get_traced_memory()[1] < 100e6

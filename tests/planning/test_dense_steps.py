@@ -6,6 +6,7 @@ import pytest
 from adaptctl._numba.jit import kernel
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
+from adaptctl.model.moves import Moves
 from adaptctl.planning.dense_steps import dense_steps, refresh
 from adaptctl.planning.lookahead import new_lookahead, q_values
 from adaptctl.planning.problem import new_problem, stage_weights
@@ -41,7 +42,7 @@ def test_a_state_that_underflows_is_kept_in_logarithms():
     emission = np.tile([0.5, 0.5, 0.0], (STATES, 1))
     emission[0] = 1e-200, 0.5, 0.5
     model = Model(np.eye(STATES), emission)
-    everything = np.ones((1, STATES, STATES), bool), np.ones((1, STATES, 3), bool)
+    everything = Moves.of(np.ones((1, STATES, STATES))), np.ones((1, STATES, 3), bool)
     problem = new_problem(model, Costs.zero(1, STATES), 1, np.inf, everything)
     information = new_information(model.initial, 0, False)._replace(dense=dense_steps(problem))
     assert information.dense

@@ -8,7 +8,12 @@ import numpy as np
 from adaptctl.analysis.convergence.streams import Stream
 from adaptctl.arrays import Floats
 from adaptctl.estimation.methods import new_estimator
-from adaptctl.estimation.online.stochastic_approximation import SCALE_FLOOR, VARIANCE_OFFSET, Gain
+from adaptctl.estimation.online.stochastic_approximation import (
+    SCALE_FLOOR,
+    VARIANCE_OFFSET,
+    Gain,
+    dense_transition,
+)
 from adaptctl.estimation.replay import replay
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.inference.score import ScoreSums
@@ -56,7 +61,7 @@ def frozen(state: Any) -> Any:
 def gathered(state: Any) -> Floats:
     """(2, entries): a frozen state's total increment so far, and the advance of its clocks."""
     parts = []
-    for rows in (state.iterate.transition, state.iterate.emission):
+    for rows in (dense_transition(state.iterate), state.iterate.emission):
         mass = rows.mass[..., None] + np.zeros(rows.raw.shape)
         clock = np.full(mass.shape, state.counters[0]["steps"]) if rows.gain.by_steps else mass
         parts.append(np.stack([(rows.sums - mass * rows.raw) * rows.free, clock]))

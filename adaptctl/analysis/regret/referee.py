@@ -85,7 +85,7 @@ def _why_not(design: Design, own: set[str]) -> str:
         return "the plant changes, and the best policy with it"
     if design.missing and costs.depend_on_output:
         return "costs depend on outputs that may be missing"
-    if np.count_nonzero(model.transition) * model.emission.shape[2] > MAX_ENTRIES[effort]:
+    if model.moves.target.size * model.emission.shape[2] > MAX_ENTRIES[effort]:
         return 'the model is large; run.diagnostics = "full" looks for its best policy'
     return ""
 

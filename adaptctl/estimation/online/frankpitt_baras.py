@@ -95,7 +95,7 @@ def step(state: FrankpittBarasState, control: int, output: float, before: int, a
     possible = filter_step(state.bayes, raw, control, output)
     state.counters[0]["impossible"] += not possible
     record(ring, state.bayes, control, output, possible)
-    smooth(ring, raw.transition)
+    smooth(ring, (), raw.transition)
     t, n = following(ring, ring.newest[0]), ring.beta.size
     u, y, zeta, occupancy = ring.controls[t], ring.outputs[t], state.work[0], state.work[1]
     if ring.valid[t]:

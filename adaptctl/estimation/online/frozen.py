@@ -7,7 +7,7 @@ import numpy as np
 from adaptctl.arrays import Floats
 from adaptctl.estimation.online.contract import COUNTERS, steps
 from adaptctl.estimation.settings import EstimatorSettings
-from adaptctl.model.large import known_parameters
+from adaptctl.model.large import held_parameters
 from adaptctl.model.model import Model, Parameters
 
 
@@ -17,7 +17,7 @@ class FrozenState(NamedTuple):
 
 
 def init(settings: EstimatorSettings, guess: Model) -> FrozenState:
-    return FrozenState(known_parameters(guess).copy(), np.zeros(1, COUNTERS))
+    return FrozenState(held_parameters(guess).copy(), np.zeros(1, COUNTERS))
 
 
 def restart(state: FrozenState, initial: Floats) -> None:

@@ -2,6 +2,7 @@
 
 Each row keeps its own clock, so a row that feedback seldom visits does not forget what it has seen.
 The counts are then stored already divided by the row's visits, which makes them the row itself.
+Of a guess that is mostly zeros, only the moves are held and walked.
 """
 
 import math
@@ -32,9 +33,12 @@ from adaptctl.estimation.online.stochastic_approximation import (
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.inference.filter import Filter, filter_step, new_filter, open_filter
 from adaptctl.inference.fixed_lag import LagRing, end_sequence, following, new_ring, record, smooth
+from adaptctl.inference.sparse_filter import sparse_filter_step
+from adaptctl.model.large import held_parameters, is_sparse_guess
 from adaptctl.model.likelihood import emission_index
 from adaptctl.model.model import Model, Parameters
 from adaptctl.model.outputs import is_missing
+from adaptctl.model.pattern import AnyPattern, Pattern, next_state, row_of
 from adaptctl.model.sensors.layout import SensorLayout, write_targets
 
 BLOCK, LARGE_BLOCK = 8, 32  # steps between M-steps, and for models of LARGE states or more
@@ -57,8 +61,8 @@ class OnlineEmState(NamedTuple):
 
 
 def _statistics(guess: Model) -> int:
-    transition, emission = guess.parameters[:2]
-    return transition.size + emission.size + emission[..., 0].size
+    emission = guess.sensing.emission
+    return len(guess.controls) * len(guess.states) ** 2 + emission.size + emission[..., 0].size
 
 
 def _is_forward(settings: EstimatorSettings, guess: Model) -> bool:
@@ -82,11 +86,11 @@ def init(settings: EstimatorSettings, guess: Model) -> OnlineEmState:
     block = BLOCK if forward or states < LARGE else LARGE_BLOCK
     gain = gain_of(settings, 300)
     return OnlineEmState(
-        guess.parameters.copy(),
+        held_parameters(guess).copy(),
         np.zeros(1, COUNTERS),
-        new_iterate(settings, guess, gain, gain),
+        new_iterate(settings, guess, gain, gain, sparse=not forward and is_sparse_guess(guess)),
         new_filter(guess.initial),
-        new_ring((settings.lag or 0) + block, states, guess.parameters.output_shape),
+        new_ring((settings.lag or 0) + block, states, guess.sensing.output_shape),
         np.zeros((2, states, _statistics(guess) * forward)),
         np.zeros(states),
         block,
@@ -119,7 +123,14 @@ def _gather(
 
 @unless_given(SensorLayout, lambda iterate, raw, steps: commit_sensors(iterate, raw.noise, steps))
 def _commit(iterate: Iterate, raw: Parameters, steps: int) -> None:
-    commit(iterate, raw.family, 0, len(raw.transition), steps)
+    commit(iterate, raw.family, 0, len(iterate.transition.mass), steps)
+
+
+@unless_given(Pattern, sparse_filter_step)
+def _filter_step(
+    state: Filter, pattern: AnyPattern, parameters: Parameters, control: int, output: float
+) -> bool:
+    return filter_step(state, parameters, control, output)
 
 
 @inner
@@ -175,6 +186,7 @@ def _gather_oldest(
 ) -> None:
     """The expected counts of the oldest pairs in a ring that has been smoothed."""
     pairs, emission, n, t = iterate.transition, iterate.emission, occupancy.size, ring.newest[0]
+    pattern = iterate.pattern
     for _ in range(count):
         t = following(ring, t)
         if not ring.valid[t]:
@@ -183,15 +195,19 @@ def _gather_oldest(
         for j in range(n):
             occupancy[j] = 0.0
         for i in range(n):
-            alpha, row, sums = ring.alpha[t, i], pairs.raw[u, i], pairs.sums[u, i]
-            for j in range(n if alpha > 0.0 else 0):
-                zeta = alpha * row[j] * ahead[j]
-                sums[j] += zeta
-                occupancy[j] += zeta
+            alpha = ring.alpha[t, i]
+            if alpha > 0.0:
+                row, sums = pairs.raw[row_of(pattern, u, i)], pairs.sums[row_of(pattern, u, i)]
+                for k in range(row.size):
+                    j = next_state(pattern, u, i, k)
+                    zeta = alpha * row[k] * ahead[j]
+                    sums[k] += zeta
+                    occupancy[j] += zeta
         e = emission_index(raw, u)
         for j in range(0 if is_missing(y) else n):
-            _gather(raw, emission.raw[e, j], u, y, occupancy[j], emission.sums[e, j])
-            emission.mass[e, j] += occupancy[j]
+            if occupancy[j] != 0.0:
+                _gather(raw, emission.raw[e, j], u, y, occupancy[j], emission.sums[e, j])
+                emission.mass[e, j] += occupancy[j]
 
 
 @steps(OnlineEmState)
@@ -199,7 +215,7 @@ def step(state: OnlineEmState, control: int, output: float, before: int, after: 
     iterate, bayes, raw = state.iterate, state.bayes, raw_parameters(state.iterate, state.estimate)
     state.counters[0]["steps"] += 1
     k = state.counters[0]["steps"]
-    possible = filter_step(bayes, raw, control, output)
+    possible = _filter_step(bayes, iterate.pattern, raw, control, output)
     state.counters[0]["impossible"] += not possible
     earlier, given = state.given_state[1 - (k & 1)], state.given_state[k & 1]
     if state.forward:
@@ -211,11 +227,11 @@ def step(state: OnlineEmState, control: int, output: float, before: int, after: 
     if state.forward:
         _hand_over(iterate, given, bayes.belief)
     else:
-        smooth(state.ring, raw.transition)
+        smooth(state.ring, iterate.pattern, raw.transition)
         _gather_oldest(iterate, raw, state.ring, state.block, state.occupancy)
     pairs = iterate.transition
-    for u in range(len(pairs.raw)):
+    for u in range(len(pairs.mass)):
         for i in range(bayes.belief.size):
-            pairs.mass[u, i] = pairs.sums[u, i].sum()
+            pairs.mass[u, i] = pairs.sums[row_of(iterate.pattern, u, i)].sum()
     _commit(iterate, raw, k)
     return report(iterate, state.estimate, k)

@@ -9,18 +9,23 @@ pulls the row. A frozen iterate never commits, and what it has gathered is the m
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptctl._numba.jit import inner
+from adaptctl._numba.variants import unless_given
 from adaptctl.arrays import Bools, Floats
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.model import families
 from adaptctl.model.families import CATEGORICAL
-from adaptctl.model.families.contract import LEVEL, LOCATION
+from adaptctl.model.families.contract import LEVEL, LOCATION, RATE
+from adaptctl.model.known import known_rows
+from adaptctl.model.large import is_large, on_moves
 from adaptctl.model.model import Model, Parameters
 from adaptctl.model.parameter_map import ParameterMap, tables
+from adaptctl.model.pattern import AnyPattern, Pattern, row_of, shown_at
 from adaptctl.model.sensors.correlations import STRONGEST
 from adaptctl.model.sensors.layout import NO_BLOCK, SEVERAL, SensorLayout, is_probability
 
@@ -29,6 +34,7 @@ AS_PRINTED = {"gain_scale": 1.0, "gain_decay": 1.0, "averaging": False, "report_
 SCALE_FLOOR = 1e-6  # a variance or a rate stays above this share of its first guess
 VARIANCE_OFFSET = 10.0  # a variance cannot be judged from the first few outputs
 AVERAGE_EVERY = 8
+TABLES = ("raw", "mean", "sums", "free")  # the fields of Rows that have a number for each entry
 # Two step numbers, the faded count of steps, and the weight of the average so far.
 CLOCK = np.dtype([("next_report", int), ("last_averaged", int), ("age", float), ("weight", float)])
 
@@ -43,7 +49,7 @@ class Gain(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """One table of parameters, (1 or P, N, W), as it is being learned."""
+    """One table of parameters, (1 or P, N, W) or on a Pattern, as it is being learned."""
 
     raw: Floats
     mean: Floats
@@ -64,6 +70,7 @@ class Iterate(NamedTuple):
     averaging: bool
     report_every: int  # 0 for growing gaps
     frozen: bool
+    pattern: AnyPattern  # of the transitions
 
 
 def gain_of(settings: EstimatorSettings, offset: float, by_steps: bool = False) -> Gain:
@@ -76,12 +83,16 @@ def gain_of(settings: EstimatorSettings, offset: float, by_steps: bool = False) 
 
 
 def new_iterate(
-    settings: EstimatorSettings, guess: Model, transition_gain: Gain, emission_gain: Gain
+    settings: EstimatorSettings,
+    guess: Model,
+    transition_gain: Gain,
+    emission_gain: Gain,
+    sparse: bool = False,
 ) -> Iterate:
-    """From settings that are filled in."""
+    """From settings that are filled in. A `sparse` one holds only the guess's moves."""
 
-    def rows(table: Floats, free: Bools, gain: Gain, stochastic: bool) -> Rows:
-        floor = np.minimum(settings.floor or 0.0, 0.01 / np.maximum(free.sum(axis=2), 1))
+    def rows(table: Floats, free: Bools, counts: np.ndarray, gain: Gain, stochastic: bool) -> Rows:
+        floor = np.minimum(settings.floor or 0.0, 0.01 / np.maximum(counts, 1))
         mass, visits = np.zeros(floor.shape), np.zeros(floor.shape)
         if not stochastic:
             floor = SCALE_FLOOR * (table[0] if family == SEVERAL else table[..., -1])
@@ -89,19 +100,58 @@ def new_iterate(
             table.copy(), table.copy(), np.zeros(table.shape), free, mass, visits, floor, gain
         )
 
-    transition, emission, family, _ = guess.parameters
-    learned = ParameterMap(guess, settings.known).learned
-    free_transition, free_emission = tables(learned, guess.parameters)
+    pattern: AnyPattern = ()
+    transition, emission, family = (on_moves(guess) if sparse else guess.parameters)[:3]
+    if sparse:
+        pattern = Pattern.of(guess.moves, shown_densely=not is_large(guess))
+        moving, showing = _learned_sparsely(guess, settings.known)
+        counts = guess.moves.sums(moving.ravel())
+    else:
+        moving, showing = tables(ParameterMap(guess, settings.known).learned, guess.parameters)
+        counts = moving.sum(axis=2)
     return Iterate(
-        rows(transition, free_transition, transition_gain, True),
-        rows(emission, free_emission, emission_gain, family == CATEGORICAL),
+        rows(transition, moving, counts, transition_gain, True),
+        rows(emission, showing, showing.sum(axis=2), emission_gain, family == CATEGORICAL),
         np.zeros(1, CLOCK),
         np.array(guess.sensor.shared) if family == SEVERAL else guess.shared_variance,
         float(settings.memory),
         bool(settings.averaging),
         settings.report_every if isinstance(settings.report_every, int) else 0,
         False,
+        pattern,
     )
+
+
+def _learned_sparsely(guess: Model, known: tuple[str, ...]) -> tuple[Bools, Bools]:
+    """`ParameterMap.learned`, without a place for each move that the guess rules out."""
+    rows, emission = known_rows(guess, known)
+    moves, table = guess.moves, guess.sensing.emission
+    open_rows = ~rows.ravel() & (np.diff(moves.start) > 1)
+    if guess.outputs:
+        showing = (table > 0) & (np.count_nonzero(table, axis=2) > 1)[..., None]
+    else:
+        showing = (table != 0) | [column.kind != RATE for column in guess.sensor.columns]
+    return open_rows[moves.rows()].reshape(1, 1, -1), showing & ~emission
+
+
+def dense_transition(iterate: Iterate) -> Rows:
+    """Its `transition`, with a place for every move; for a model that is not large."""
+    rows, spread = iterate.transition, {}
+    for name in TABLES if iterate.pattern else ():
+        table = getattr(rows, name)
+        spread[name] = np.zeros((*rows.mass.shape, rows.mass.shape[1]), table.dtype)
+        spread[name].flat[iterate.pattern.cell] = table  # type: ignore[union-attr]
+    return rows._replace(**spread)
+
+
+def on_pattern(saved: Mapping[str, Any], state: Any) -> Mapping[str, Any]:
+    """An estimator's saved state, whose tables an earlier release held densely for any guess."""
+    pattern, path = getattr(getattr(state, "iterate", None), "pattern", ()), "estimator.iterate"
+    if not pattern or f"{path}.pattern.cell" in saved:
+        return saved
+    paths = [f"{path}.transition.{name}" for name in TABLES]
+    tables = {key: saved[key].take(pattern.cell, mode="clip")[None, None] for key in paths}
+    return {**saved, **tables, f"{path}.pattern": None}
 
 
 @inner
@@ -132,33 +182,37 @@ def gather_output(raw: Parameters, row: Floats, output: float, weight: float, su
 
 
 @inner
-def _commit_probabilities(rows: Rows, first: int, last: int, age: float) -> None:
-    raw, sums, free = rows.raw, rows.sums, rows.free
-    _, states, width = raw.shape
+def _commit_probabilities(
+    rows: Rows, pattern: AnyPattern, first: int, last: int, age: float
+) -> None:
     gain = gain_at(rows.gain, age) if rows.gain.by_steps else 0.0
     for u in range(first, last):
-        for i in range(states):
+        for i in range(rows.mass.shape[1]):
             mass, floor = rows.mass[u, i], rows.floor[u, i]
+            row = row_of(pattern, u, i)
+            raw, sums, free = rows.raw[row], rows.sums[row], rows.free[row]
             if mass != 0.0:
                 rows.mass[u, i] = 0.0
                 rows.visits[u, i] = max(rows.visits[u, i] + mass, 1e-300)
+            elif len(pattern):  # most rows of a long chain, in which nothing was gathered
+                continue
             if not rows.gain.by_steps:
                 gain = min(gain_at(rows.gain, rows.visits[u, i]), 1.0 / max(mass, 1e-30))
             low = False
-            for j in range(width):
-                pull = sums[u, i, j] - mass * raw[u, i, j]
-                sums[u, i, j] = 0.0
-                if free[u, i, j] and pull != 0.0:
-                    raw[u, i, j] += gain * pull
-                    low |= raw[u, i, j] < floor
+            for j in range(raw.size):
+                pull = sums[j] - mass * raw[j]
+                sums[j] = 0.0
+                if free[j] and pull != 0.0:
+                    raw[j] += gain * pull
+                    low |= raw[j] < floor
             if low:
                 room, excess = 1.0, 0.0
-                for j in range(width):
-                    room -= floor * free[u, i, j]
-                    excess += max(raw[u, i, j] - floor, 0.0)
-                for j in range(width):
-                    if free[u, i, j]:
-                        raw[u, i, j] = floor + room * max(raw[u, i, j] - floor, 0.0) / excess
+                for j in range(raw.size):
+                    room -= floor * free[j]
+                    excess += max(raw[j] - floor, 0.0)
+                for j in range(raw.size):
+                    if free[j]:
+                        raw[j] = floor + room * max(raw[j] - floor, 0.0) / excess
 
 
 @inner
@@ -190,7 +244,16 @@ def _commit_readings(rows: Rows, family: int, shared_variance: bool) -> None:
         masses[j] = 0.0
 
 
-@inner
+def _commit_sparse(iterate: Iterate, family: int, first: int, last: int, steps: int) -> None:
+    age, emission = age_of(iterate, steps), iterate.emission
+    _commit_probabilities(iterate.transition, iterate.pattern, first, last, age)
+    if family == CATEGORICAL:
+        _commit_probabilities(emission, (), 0, len(emission.raw), age)
+    else:
+        _commit_readings(emission, family, iterate.shared_variance)
+
+
+@unless_given(Pattern, _commit_sparse)
 def commit(iterate: Iterate, family: int, first: int, last: int, steps: int) -> None:
     """Apply what has been gathered under the controls from `first` up to `last`."""
     if iterate.frozen:
@@ -199,7 +262,7 @@ def commit(iterate: Iterate, family: int, first: int, last: int, steps: int) -> 
     for part in range(2 if family == CATEGORICAL else 1):  # one call, since it is inlined
         rows = iterate.emission if part else iterate.transition
         _commit_probabilities(
-            rows, 0 if part and count == 1 else first, min(last, len(rows.raw)), age
+            rows, (), 0 if part and count == 1 else first, min(last, len(rows.raw)), age
         )
     if family != CATEGORICAL:
         _commit_readings(iterate.emission, family, iterate.shared_variance)
@@ -211,7 +274,7 @@ def commit_sensors(iterate: Iterate, layout: SensorLayout, steps: int) -> None:
     if iterate.frozen:
         return
     _commit_probabilities(
-        iterate.transition, 0, len(iterate.transition.raw), age_of(iterate, steps)
+        iterate.transition, (), 0, len(iterate.transition.raw), age_of(iterate, steps)
     )
     rows = iterate.emission
     raw, sums, masses, visits = rows.raw[0], rows.sums[0], rows.mass[0], rows.visits[0]
@@ -273,6 +336,7 @@ def report(iterate: Iterate, estimate: Parameters, steps: int) -> bool:
         if due:
             shown = (estimate.emission if part else estimate.transition).flat
             for k in range(rows.raw.size):
-                changed |= shown[k] != mean[k]
-                shown[k] = mean[k]
+                place = k if part else shown_at(iterate.pattern, k)
+                changed |= shown[place] != mean[k]
+                shown[place] = mean[k]
     return changed

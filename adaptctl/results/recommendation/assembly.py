@@ -6,7 +6,7 @@ import numpy as np
 
 from adaptctl.analysis.closed_loop import rule_policy
 from adaptctl.analysis.comparison.advice import advise, strange_readings
-from adaptctl.arrays import Floats, Table
+from adaptctl.arrays import Floats, Ints, Table
 from adaptctl.formats.log import NamedLog
 from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.inference.smoothing import ImpossibleRow
@@ -23,6 +23,7 @@ from adaptctl.scenario.stored_plans import stored_adviser
 
 NO_HISTORY = np.array([-1], np.int32), np.array([np.nan])
 RECENT = 10  # rows at the end of a sequence, in which a strange reading matters
+MAX_COLUMNS = 10_000  # of beliefs in the table
 
 
 def recommended(
@@ -40,7 +41,8 @@ def recommended(
         ModelledLog(model, named.log, scenario.initial_is == BEFORE),
         Grouping(model.states),
     )
-    beliefs, impossible = _beliefs(read)
+    ends = np.append(named.log.starts[1:], len(named.log))
+    beliefs, impossible = _beliefs(read, np.append(named.log.starts, ends - 1))
     rules = {name: rule_policy(scenario, name) for name in scenario.rules}
     with naming(source):
         table = scenario.uncertainty
@@ -50,7 +52,6 @@ def recommended(
         plan_gap = greedy.planned.plan_gap
 
     rows: list[SequenceAdvice] = []
-    ends = np.append(named.log.starts[1:], len(named.log))
     for name, start, end in zip(named.sequences, named.log.starts, ends, strict=True):
         progress("Deciding", len(rows), len(ends))
         controls, outputs = named.log.controls[start:end], read.log.outputs[start:end]
@@ -106,10 +107,10 @@ def recommended(
     )
 
 
-def _beliefs(read: ModelledLog) -> tuple[Floats | None, str | None]:
-    """The Bayes filter by row, or else the place where the log is impossible."""
+def _beliefs(read: ModelledLog, rows: Ints) -> tuple[dict[int, Floats] | None, str | None]:
+    """The Bayes filter at these rows, or else the place where the log is impossible."""
     try:
-        return read.filtered, None
+        return dict(zip(rows.tolist(), read.filtered_at(rows), strict=True)), None
     except ImpossibleRow as error:
         if read.log.gaps is not None:
             raise
@@ -121,7 +122,7 @@ def _table(advice: list[SequenceAdvice], scenario: Scenario) -> Table:
     table = {key: np.array([row[key] for row in rows], object) for key in ("sequence", "control")}
     states = Grouping(scenario.model.states).states
     for key, names in (("q", scenario.model.controls), ("belief", states)):
-        if rows[0][key] is not None:
+        if rows[0][key] is not None and len(names) <= MAX_COLUMNS:
             columns = np.array([row[key] for row in rows]).T.copy()
             table |= {f"{key}.{name}": column for name, column in zip(names, columns, strict=True)}
     for name in scenario.rules:

@@ -21,6 +21,7 @@ from adaptctl.loop.parts import BuiltInEstimator
 from adaptctl.loop.simulation import Simulation
 from adaptctl.markov.long_run import SHORTEST_RUN
 from adaptctl.model import checks
+from adaptctl.model.large import held_parameters, is_large, is_sparse_guess
 from adaptctl.model.model import Model
 from adaptctl.model.parameter_map import entry_names, flatten
 from adaptctl.model.parametric import ParametricModel
@@ -34,6 +35,7 @@ from adaptctl.results.run.result import (
     LastRow,
     NamedEstimate,
     StoredRun,
+    VisitedRows,
 )
 from adaptctl.results.run.verdicts import last_plan, late_errors, too_short
 from adaptctl.results.typed import typed
@@ -42,6 +44,7 @@ from adaptctl.runs.runner import Runner
 from adaptctl.scenario.scenario import Scenario
 
 USES_PER_STATE = 100  # with fewer, even observed states leave errors of 0.05 in a row
+OFTEN = 30  # visits, after which a row owes as much to them as to the guess
 FEW_EPISODES = 20  # with fewer, their mean gets no interval
 MANY_USES = 1000  # past this, only a control that is used far less than the others is named
 _NOT_NUMBERS = ("reason", "skipped", "primitive", "ergodic")
@@ -58,8 +61,9 @@ class RunResult(StoredRun):
     @property
     def estimate(self) -> Model:
         """The model that the estimator ended with."""
+        informed = self.scenario.controller.method == "informed"
         with intact(self._stored_in):
-            return estimate_in(self, self.scenario.guess)
+            return estimate_in(self, self.scenario.model if informed else self.scenario.guess)
 
     def _long_tables(self) -> dict[str, Any]:
         return self._spools or super()._long_tables()
@@ -79,9 +83,10 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
     error, settling = late_errors(runner)
     informed = scenario.controller.method == "informed"
     method = "none" if informed else "own" if "estimator" in loop.own else scenario.estimator.method
-    estimate, truth = scenario.guess.with_parameters(loop.estimated_parameters()), loop.truth()
-    comparison = assessment.compare(estimate.parameters, truth)
-    reference, own_plant = ModelArrays(truth.transition, truth.emission), "plant" in loop.own
+    estimate, truth = loop.start.with_parameters(loop.estimated_parameters()), loop.truth()
+    comparison = assessment.compare(held_parameters(estimate), truth, estimate)
+    reference, own_plant = None if is_large(truth) else _arrays(truth), "plant" in loop.own
+    first = assessment.parameter_rmse(held_parameters(loop.start), model, loop.start)
     posterior, estimator = None, loop.parts.estimator
     if isinstance(estimator, BuiltInEstimator):
         posterior = estimator.posterior()
@@ -124,11 +129,12 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
         estimator=method,
         sees_costs=method != "none" and scenario.estimator.sees_costs,
         given_truth=informed or not scenario.has_guess,
-        estimate_arrays=ModelArrays(estimate.transition, estimate.emission),
+        estimate_arrays=_arrays(estimate),
         truth=None if own_plant else reference,
         scenario_model=reference if own_plant else None,
         parameter_rmse=comparison.rmse,
-        first_rmse=0.0 if informed else assessment.parameter_rmse(scenario.guess.parameters, model),
+        first_rmse=first,
+        visited=None if method == "none" or own_plant else _visited(loop, estimate),
         aligned_rmse=comparison.aligned_rmse,
         labels_swapped=comparison.swapped,
         label_order=comparison.order,
@@ -156,16 +162,23 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
     )
 
 
+def _arrays(model: Model) -> ModelArrays:
+    """A large model's are on its moves, with one emission table if its controls share it."""
+    if is_large(model):
+        return ModelArrays(*held_parameters(model)[:2])
+    return ModelArrays(model.transition, model.emission)
+
+
 def estimate_in(run: StoredRun, like: Model) -> Model:
     """A run's final estimate, with the names of `like`."""
-    stored = run.estimate_arrays
-    transition = checks.numbers(stored.transition, "estimate.transition", like.transition.shape)
-    emission = checks.numbers(stored.emission, "estimate.emission", like.emission.shape)
+    stored, shaped = run.estimate_arrays, _arrays(like)
+    transition = checks.numbers(stored.transition, "estimate.transition", shaped.transition.shape)
+    emission = checks.numbers(stored.emission, "estimate.emission", shaped.emission.shape)
     if run.family != like.family:
         raise InputError(f"the run has {run.family} outputs, not {like.family} ones")
-    if len(like.parameters.emission) == 1 and (emission == emission[0]).all():
+    if len(like.sensing.emission) == 1 and (emission == emission[0]).all():
         emission = emission[:1]
-    return like.with_parameters(like.parameters._replace(transition=transition, emission=emission))
+    return like.with_parameters(like.sensing._replace(transition=transition, emission=emission))
 
 
 def _named(
@@ -189,6 +202,18 @@ def _ruled_out(scenario: Scenario, uses: Ints) -> list[str]:
         return []
     barred = ~costs.allowed(scenario.guess).all(axis=1)
     return [scenario.model.controls[u] for u in np.flatnonzero(barred & (uses <= 1))]
+
+
+def _visited(loop: Simulation, estimate: Model) -> VisitedRows | None:
+    truth, states = loop.truth(), len(estimate.states)
+    if not is_sparse_guess(loop.start) or states != len(truth.states):
+        return None
+    recent = loop.recent(loop.step)
+    visits = np.bincount(recent.control.astype(np.int64) * states + recent.state)
+    if not (rows := np.flatnonzero(visits >= OFTEN)).size:
+        return None
+    errors = (assessment.transition_rmse(model, truth, rows) for model in (loop.start, estimate))
+    return VisitedRows(rows.size, *errors)
 
 
 def _episodes(loop: Simulation) -> EpisodeMeans | None:
@@ -237,7 +262,7 @@ def _controller(loop: Simulation) -> tuple[ControllerUse, float]:
 
 
 def _seldom_used(scenario: Scenario, estimate: Model, uses: Ints) -> list[str]:
-    by_control = scenario.estimator.learns("transition") or len(estimate.parameters.emission) > 1
+    by_control = scenario.estimator.learns("transition") or len(estimate.sensing.emission) > 1
     scarce = (uses < MANY_USES) | (uses < uses.mean() / 4)
     seldom = scarce & (uses < USES_PER_STATE * len(estimate.states)) & by_control
     return [estimate.controls[u] for u in np.flatnonzero(seldom)]

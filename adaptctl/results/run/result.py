@@ -82,6 +82,15 @@ class NamedEstimate:
 
 
 @dataclass
+class VisitedRows:
+    """The error in the transitions of the (control, state) pairs that the run lately met often."""
+
+    rows: int
+    first_rmse: float
+    rmse: float
+
+
+@dataclass
 class ChangeTimes:
     at: int
     over: int
@@ -133,6 +142,7 @@ class StoredRun(Result):
     parameter_rmse: float
     first_rmse: float
     aligned_rmse: float
+    visited: VisitedRows | None = None  # only for a sparse guess, most of whose rows no run meets
     labels_swapped: bool
     label_order: tuple[int, ...]
     seldom_used: list[str]

@@ -38,7 +38,11 @@ def late_errors(runner: Runner) -> tuple[float, float | None]:
 def _plant_alone(loop: Simulation) -> LongRun | None:
     """For want of the joint chain: the plant, under the controls that each state lately got."""
     model, costs = loop.truth(), loop.design.costs
-    if "plant" in loop.own or costs is None or model.transition.size > MAX_PLANT_ENTRIES:
+    if (
+        "plant" in loop.own
+        or costs is None
+        or len(model.controls) * len(model.states) ** 2 > MAX_PLANT_ENTRIES
+    ):
         return None
     recent, (controls, states, _) = loop.recent(max(1, loop.step // 2)), model.transition.shape
     uses = np.bincount(recent.control * states + recent.state, minlength=controls * states)

@@ -46,8 +46,14 @@ def _verdict(run: StoredRun) -> list[str]:
         f"model's error (root mean square) went from {number(first, 2)} to {number(last, 2)} in "
         f"{run.steps:,} steps."
     )
+    if (met := run.visited) and met.rmse < 0.9 * met.first_rmse and not last < 0.9 * first:
+        return [
+            f"It learned where it went: in the {counted(met.rows, 'row')} of transitions that it "
+            f"met often, the error went from {number(met.first_rmse, 2)} to {number(met.rmse, 2)}.",
+            f"The whole {error}",
+        ]
     if math.isnan(last):
-        states = counted(run.estimate_arrays.transition.shape[1], "state")
+        states = counted(run.estimate_arrays.emission.shape[1], "state")
         error = f"model has {states}, and the plant {len(run.states)}, so entries do not compare."
     if plan and plan.worse is False and run.sees_costs:
         return [f"It learned to control the plant: its {_plan_costs(plan)}.", f"The {error}"]
@@ -219,7 +225,7 @@ def _estimate(run: StoredRun) -> list[Section]:
     states, controls = run.states, run.controls
     estimate, truth, errors = run.estimate_arrays, run.truth, run.standard_errors
     truth = None if "plant" in run.own else truth
-    if (size := estimate.transition.shape[1]) != len(states):
+    if (size := estimate.emission.shape[1]) != len(states):
         states, truth = tuple(map(str, range(size))), None
     shared = (estimate.emission == estimate.emission[0]).all()
     outputs = (

@@ -54,6 +54,8 @@ class Plan:
             self._groups.append(_Group(states, number[members], rows[nodes.place[members]]))
         self._worst = max(worst, *(group.vectors.max() for group in self._groups))
 
+        self._by_state: dict[int, tuple[Ints, Floats]] = {}  # groups in use, with a row a state
+
         # The last block may be the start's, which overlaps the others.
         self._home = np.full(self._states, len(self._groups) - 1)
         for index in range(len(self._groups) - 1, 0, -1):
@@ -77,6 +79,24 @@ class Plan:
             better = cost < least[rows]
             node[rows[better]], least[rows[better]] = group.nodes[column[better]], cost[better]
         return node, least
+
+    def best_at(self, sigma: Floats) -> int:
+        """The best node at one belief, from only the states that it holds possible."""
+        support = np.flatnonzero(sigma > 0)
+        mass, node, least = sigma[support], 0, np.inf
+        for index in sorted({0, len(self._groups) - 1, int(self._home[support[mass.argmax()]])}):
+            if index not in self._by_state:
+                states, _, vectors = self._groups[index]
+                self._by_state[index] = np.sort(states), vectors.T[states.argsort()]
+            states, table = self._by_state[index]
+            whole = states.size == sigma.size
+            rows = support if whole else states.searchsorted(support).clip(max=states.size - 1)
+            if table.size and (whole or (states[rows] == support).all()):
+                many = whole and 4 * rows.size > states.size
+                costs = sigma @ table if many else mass @ table[rows]
+                if costs.min() < least:
+                    node, least = int(self._groups[index].nodes[costs.argmin()]), costs.min()
+        return node
 
     def graph(self, control: int, successors: Ints) -> Graph:
         """From a new first node, with only the nodes to which it leads."""
