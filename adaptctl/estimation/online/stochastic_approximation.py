@@ -136,7 +136,7 @@ def _learned_sparsely(guess: Model, known: tuple[str, ...]) -> tuple[Bools, Bool
 
 def dense_transition(iterate: Iterate) -> Rows:
     """Its `transition`, with a place for every move; for a model that is not large."""
-    rows, spread = iterate.transition, {}
+    rows, spread = iterate.transition, dict[str, Any]()
     for name in TABLES if iterate.pattern else ():
         table = getattr(rows, name)
         spread[name] = np.zeros((*rows.mass.shape, rows.mass.shape[1]), table.dtype)

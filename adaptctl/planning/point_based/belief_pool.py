@@ -37,11 +37,11 @@ def _back_up_all(
     layer: int,
 ) -> None:
     """Fill one of two layers, from the other."""
-    pairs = images.total.size - 1
+    first, pairs = images.start[0], images.total.size - 1  # a literal 0 would compile `score` again
     for b in range(len(beliefs)):
         spread(steps, images, stage, beliefs[b])
         score(tables, images, layer, pairs, pairs + 1)
-        score(tables, images, 1 - layer, np.int64(0), pairs)
+        score(tables, images, 1 - layer, first, pairs)
         back_up(steps, images, nodes, tables, stage, layer, 1 - layer, tables.scores.size)
 
 
