@@ -4,6 +4,8 @@ The pool comes from walks under the latest plan. It carries over between replans
 which has moved a little needs only one sweep.
 """
 
+from typing import Any
+
 import numpy as np
 
 from adaptctl._numba.jit import bind, kernel
@@ -37,7 +39,8 @@ def _back_up_all(
     layer: int,
 ) -> None:
     """Fill one of two layers, from the other."""
-    first, pairs = images.start[0], images.total.size - 1  # a literal 0 would compile `score` again
+    first: Any = np.int64(0)  # a literal would compile `score` again
+    pairs = images.total.size - 1
     for b in range(len(beliefs)):
         spread(steps, images, stage, beliefs[b])
         score(tables, images, layer, pairs, pairs + 1)
