@@ -48,13 +48,13 @@ def unit_words(fit: FitResult) -> list[str]:
 def stage_sections(fit: FitResult) -> list[Section]:
     if not fit.stages:
         return []
-    rows = []
+    rows, staged = [], [u for u, name in enumerate(fit.controls) if name not in fit.resets]
     for j, (name, count) in enumerate(fit.stages.items()):
         if name not in fit.terminal:
-            leaving = 1 - fit.transition[:, j, j]
+            leaving = 1 - fit.transition[staged, j, j]
             means = [number(1 / q, 3) if q > 1e-9 else "for ever" for q in leaving]
             rows.append([name, str(count), *means])
-    heads = [f"mean stay{f' under {u}' * (len(fit.controls) > 1)}" for u in fit.controls]
+    heads = [f"mean stay{f' under {fit.controls[u]}' * (len(staged) > 1)}" for u in staged]
     sentence = "The transitions below are by state: a stay lasts 1 / (the chance of leaving) steps."
     return [Section("Stages", [sentence], ["state", "stages", *heads], rows)]
 
