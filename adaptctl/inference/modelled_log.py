@@ -1,5 +1,6 @@
 """A log under a given model, whatever that has: intensities, stages or offsets."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -50,6 +51,7 @@ class ModelledLog:
     """`log` is less its units' offsets. In continuous time `model` is uniformised."""
 
     def __init__(self, model: Model, log: Log, moves_first: bool = False) -> None:
+        self._model, self._as_read = model, log
         if log.gaps is not None:  # then `initial` is the law at the time of the first row
             check_timed_controls(model, log)
             log, moves_first = replace(log, tick=short_tick(model, log.tick)), False
@@ -78,6 +80,21 @@ class ModelledLog:
         from adaptctl.inference.offsets import log_likelihood_as_read
 
         return log_likelihood_as_read(self.model, self.found, self.moves_first)
+
+    def in_hindsight(self) -> "ModelledLog":
+        """With the offsets that each unit's whole history gives, as if they had been known."""
+        if self.found is None:
+            return self
+        model, log = copy(self._model), self._as_read
+        firsts = np.flatnonzero(begins_unit(self.model, log))
+        lengths = np.diff(firsts, append=len(log))
+        factors = self.found.factors[firsts + lengths - 1].repeat(lengths, axis=0)
+        assert model.offsets is not None
+        offsets = (
+            factors.T[..., None] * (self.inference.smoothed(*self.given) @ model.offsets)
+        ).sum(0)
+        model.offsets, outputs = None, log.outputs - offsets.reshape(log.outputs.shape)
+        return ModelledLog(model, replace(log, outputs=outputs), self.moves_first)
 
     @cached_property
     def filtered(self) -> Floats:

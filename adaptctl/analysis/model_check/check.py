@@ -25,7 +25,7 @@ MIN_OUTPUTS = 50
 def check_model(model: Model, log: Log, moves_first: bool = False) -> tuple[ModelCheck, Table]:
     """The verdict, and the curves behind it. A log and a model always give the same ones."""
     try:
-        read = ModelledLog(model, log, moves_first)
+        read = ModelledLog(model, log, moves_first).in_hindsight()
         filtered, log, moves_first = read.filtered, read.log, read.moves_first
     except ImpossibleRow as error:
         finding = f"{str(error).partition(': is impossible')[0]} is impossible under the model"

@@ -15,7 +15,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
-from adaptctl.inference.log import Log
+from adaptctl.inference.log import ALIVE, UNSURE, Log
 from adaptctl.inference.modelled_log import begins_unit
 from adaptctl.inference.offsets import corrected, log_likelihood_as_read
 from adaptctl.model.families.gaussian import VARIANCE
@@ -28,6 +28,7 @@ AS_HIGH, SHUFFLES, TESTED_UNITS = 4, 999, 300  # so a test for offsets has the l
 CLEAR = 2.0  # times the largest eigenvalue that noise would give
 ROUNDS, SWEEPS, FACTOR_STEPS = 12, 3, 5
 RIVAL_SWEEPS, STICKING = 40, 0.9
+UNSEEN = 3.0
 POOLING = 1.0  # readings that draw a state's loadings toward those of all states
 
 
@@ -213,6 +214,28 @@ def _merit_of_more_states(fleet: Fleet, offsets: Floats) -> float:
     return fit.log_likelihood - float(more) * math.log(len(log)) / 2
 
 
+def _with_near_misses(fit: BatchFit) -> BatchFit:
+    """An offset can hide wear, so a new unit may end while it seems to be in a state in which none
+    of the fitted ones did. Each end therefore also counts where the unit seemed to be just before,
+    up to the number of ends that could have gone unseen (the rule of three)."""
+    model, log = fit.model, fit.inference.log
+    if log.ends is None or log.gaps is not None:
+        return fit
+    beliefs, moves = (
+        fit.inference.filtered(model.parameters, model.initial),
+        model.transition.copy(),
+    )
+    for u, matrix in enumerate(moves):
+        rows = np.setdiff1d(np.flatnonzero(log.controls == u), log.starts)
+        seeming = beliefs[rows[~np.isin(log.ends[rows], (ALIVE, UNSURE))] - 1].sum(axis=0)
+        least = seeming.clip(max=UNSEEN) / (1 + beliefs[rows - 1].sum(axis=0))
+        hazards = matrix @ model.is_terminal
+        low = (hazards > 0) & (hazards < least)
+        scales = least[low] / hazards[low], (1 - least[low]) / (1 - hazards[low])
+        matrix[low] *= np.where(model.is_terminal, *np.array(scales)[..., None])
+    return replace(fit, model=model.with_parameters(model.parameters._replace(transition=moves)))
+
+
 def fit_with_offsets(
     fleet: Fleet, starts: Iterable[tuple[Model, Floats]], insist: bool, progress: Progress
 ) -> BatchFit:
@@ -233,4 +256,4 @@ def fit_with_offsets(
     has_rival = not insist and fleet.log.states is None
     if has_rival and _merit_of_more_states(fleet, best[0].offsets) > highest:
         return plain
-    return _refit(fleet, *best)
+    return _with_near_misses(_refit(fleet, *best))
