@@ -155,6 +155,8 @@ def fit(
     ):
         raise InputError(f"shared_variance: {named.family} outputs have no variance")
     shows_state = output is None and state is not None and (log is None or isinstance(state, str))
+    if staging and shows_state:  # the output says it all, and the stages are hidden
+        named = replace(named, log=replace(named.log, states=None))
     if known is not None:
         estimator["known"] = [known] if isinstance(known, str) else list(known)
     resets = tuple(dict.fromkeys(map(str, [reset] if isinstance(reset, str) else reset)))
@@ -216,7 +218,7 @@ def fit(
             moves_first = scenario.initial_is == BEFORE and named.log.gaps is None
             start = _with_even_initial(start, moves_first, timing)
         unguided = given is None or has_twins(start)
-        hidden = count > 1 and not named.log.fully_observed
+        hidden = count > 1 and not (named.log.fully_observed or (staging and shows_state))
         defaults = {
             "restarts": (len(POWERS) if chain else RESTARTS) if unguided and hidden else 1,
             "seed": seed,
@@ -226,10 +228,8 @@ def fit(
         own = FitSettings.read(defaults | batch)
         resolve(EstimatorSettings.read({"method": "none", "known": origin.known}), start)  # a check
         rescue = hidden and restarts is None
-        # The stages of a state that is its own output are hidden.
-        rows = replace(named.log, states=None) if staging and shows_state else named.log
         result = fit_structured(
-            start, rows, structure, own, progress, named.step, given is None, rescue
+            start, named.log, structure, own, progress, named.step, given is None, rescue
         )
         result.model.arbitrary_states = by_state(result.model).arbitrary_states = arbitrary
         return result

@@ -93,3 +93,14 @@ def test_compare_checks_another_log():
         )
         assert result.model_check.passed is passed
         assert ("no saving is established" in result.findings().sections[0].sentences[1]) != passed
+
+
+@pytest.mark.parametrize("drift", [0.0, 1.5])
+def test_a_fit_in_continuous_time_is_checked(drift):
+    rng = np.random.default_rng(0)
+    times = np.cumsum(rng.choice([0.13, 0.7, 2.9], 1000))
+    states = np.searchsorted(rng.exponential(6, 1000).cumsum(), times) % 2
+    log = {"t": times, "y": rng.normal(2 * states + drift * times / times[-1])}
+    fit = adaptctl.fit(log, "y", 2, time="t", continuous=True, restarts=1)
+    assert fit.model_check.passed == (not drift)
+    assert ("drift" in failed(fit)) == bool(drift)

@@ -111,3 +111,9 @@ def test_lifetimes_alone_give_the_negative_binomial_likelihood():
     fit = adaptctl.fit(logs, states=1, stages=5, to_failure=True)
     best = stats.nbinom(5, 5 / lives.mean(), loc=5)
     assert fit.log_likelihood == pytest.approx(best.logpmf(lives).sum(), abs=1e-5)
+
+
+def test_a_state_that_is_its_own_output_has_hidden_stages():
+    fit = adaptctl.fit({"s": cycling([5, 1], [20, 9], 3000, seed=0)[0]}, state="s", stages="auto")
+    assert fit.model_check.passed
+    assert fit.stages["0"] in (4, 5, 6) and fit.stages["1"] == 1

@@ -7,6 +7,7 @@ from functools import cached_property
 from adaptctl.analysis.closed_loop import ClosedLoop, greedy_form
 from adaptctl.analysis.comparison.parts import WITHIN
 from adaptctl.analysis.objective import RATE, Objective
+from adaptctl.analysis.solving.choice import with_ends_shown
 from adaptctl.loop.design import Design
 from adaptctl.loop.settings import TimingSettings
 from adaptctl.model.cells import discretised, with_missing_cell
@@ -116,9 +117,10 @@ class BestGraph:
 
     def _bound(self, objective: Objective) -> float:
         own = objective == self.objective
-        if own and self._design.model.outputs:
+        if own and self._design.model.outputs and not self._design.model.renewed:
             return self.solution.bound
         model, costs, least = at_least_as_telling(self._design.model), self._costs, -math.inf
+        model = model if costs.depend_on_output else with_ends_shown(model)
         if not objective.is_sum:
             costs, least = replace(costs, discount=1.0), float(costs.table.min())
             if objective.name == RATE and objective.gamma > 0:  # Jensen's inequality

@@ -126,7 +126,9 @@ class Fit(FitResult):
         self.states, self.controls = list(model.states), list(model.controls)
         self.outputs, self.known = list(model.outputs), list(origin.known)
         unobserved = "guess" if origin.guessed else "rising"
-        self.labels = unobserved if log.states is None else "observed"
+        self.labels = (
+            unobserved if log.states is None and "state" not in origin.columns else "observed"
+        )
         self.noise = model.parameters.noise if model.family == "gaussian" else None
         self.initial, self.initial_is = model.initial, origin.initial_is
         self.transition, self.emission = model.transition, model.emission
