@@ -28,7 +28,6 @@ AS_HIGH, SHUFFLES, TESTED_UNITS = 4, 999, 300  # so a test for offsets has the l
 CLEAR = 2.0  # times the largest eigenvalue that noise would give
 ROUNDS, SWEEPS, FACTOR_STEPS = 12, 3, 5
 RIVAL_SWEEPS, STICKING = 40, 0.9
-UNSEEN = 3.0
 POOLING = 1.0  # readings that draw a state's loadings toward those of all states
 
 
@@ -217,7 +216,7 @@ def _merit_of_more_states(fleet: Fleet, offsets: Floats) -> float:
 def _with_near_misses(fit: BatchFit) -> BatchFit:
     """An offset can hide wear, so a new unit may end while it seems to be in a state in which none
     of the fitted ones did. Each end therefore also counts where the unit seemed to be just before,
-    up to the number of ends that could have gone unseen (the rule of three)."""
+    up to the root of the number of ends, so that this caution fades as the fleet grows."""
     model, log = fit.model, fit.inference.log
     if log.ends is None or log.gaps is not None:
         return fit
@@ -228,7 +227,7 @@ def _with_near_misses(fit: BatchFit) -> BatchFit:
     for u, matrix in enumerate(moves):
         rows = np.setdiff1d(np.flatnonzero(log.controls == u), log.starts)
         seeming = beliefs[rows[~np.isin(log.ends[rows], (ALIVE, UNSURE))] - 1].sum(axis=0)
-        least = seeming.clip(max=UNSEEN) / (1 + beliefs[rows - 1].sum(axis=0))
+        least = seeming.clip(max=seeming.sum() ** 0.5) / (1 + beliefs[rows - 1].sum(axis=0))
         hazards = matrix @ model.is_terminal
         low = (hazards > 0) & (hazards < least)
         scales = least[low] / hazards[low], (1 - least[low]) / (1 - hazards[low])
