@@ -6,6 +6,8 @@ and compared with 100 drawn plants, and the true saving is that of the fitted po
 plant. Times are CPU seconds, warm, with default settings.
 """
 
+import time
+
 import numpy as np
 
 import adaptctl
@@ -15,8 +17,8 @@ from adaptctl.analysis.objective import Objective
 from adaptctl.loop.simulation import Simulation
 from adaptctl.scenario.bundled import bundled_folder
 from adaptctl.scenario.takeover import ready_to_decide
-from tests.benchmarks.harness import REFERENCE, Figure, cpu_seconds
-from tests.comparison.plants import slowly_wearing, tiger
+from tests.benchmarks.harness import REFERENCE, Figure, cpu_seconds, worst
+from tests.comparison.plants import slowly_wearing, tiger, wearing_in_steps
 from tests.models import random_costs, random_model
 
 COLUMNS = {"control": "action", "timing": "control-first"}
@@ -90,3 +92,17 @@ def measure():
         work["compare, bridge-repair"] = lambda: adaptctl.compare(bridge)
     for name, job in work.items():
         yield Figure(name, cpu_seconds(job, repeats=1), "s")
+
+    def seconds(*plant):
+        began = time.process_time()
+        adaptctl.compare(wearing_in_steps(*plant))
+        return time.process_time() - began
+
+    seconds(6, False), seconds(6, False, 2)  # to load the kernels
+    shapes = {"banded": False, "dense": True}
+    cases = {
+        f"{n} {name}": seconds(n, dense) for n in (10, 20, 50) for name, dense in shapes.items()
+    }
+    yield worst("compare, by states", cases, "s", ("<=", 4))
+    cases = {f"{n} states": seconds(n, False, 10) for n in (10, 50)}
+    yield worst("compare with ten sensors", cases, "s", ("<=", 4))
