@@ -1,6 +1,5 @@
 """A replay in which no unit meets a policy that was fitted to it."""
 
-import inspect
 from typing import Any
 
 import numpy as np
@@ -75,7 +74,7 @@ def _cross_validated(
         design, outputs = scenario, named.log.outputs
         if k >= 0:
             assert kept is not None
-            design, outputs = _refitted(scenario, kept, named, group == k)
+            design, outputs = _refitted(given, kept, named, group == k)
         which, found = np.flatnonzero(group[lives.sequence] == k), {}
         for name, loop in for_new_units(design).items():
             try:
@@ -130,7 +129,7 @@ def _refitted(
     scenario: Scenario, kept: KeptLog, named: NamedLog, left_out: Bools
 ) -> tuple[Scenario, Floats]:
     """With the model of the fit's other units; and the log's outputs as that model codes them."""
-    arguments = {k: v for k, v in kept.arguments.items() if k in inspect.signature(fit).parameters}
+    arguments = dict(kept.arguments)
     if (guess := arguments["guess"]) is not None:
         guessed = loads(guess["toml"])
         arguments["guess"] = guessed.model if guess["is_model"] else guessed
@@ -138,15 +137,14 @@ def _refitted(
         part = fit(kept.without(set(np.array(named.sequences, object)[left_out])), **arguments)
     except InputError as error:
         raise NotReplayable(f"the fit cannot be repeated without some units ({error})") from None
-    model, whole = part.model, scenario.model
-    assert scenario.costs is not None
+    model, whole, costs = part.model, scenario.model, scenario.costs
+    assert costs is not None
     if (model.states, model.controls) != (whole.states, whole.controls) or (
-        scenario.costs.depend_on_output and model.outputs != whole.outputs
+        costs.depend_on_output and model.outputs != whole.outputs
     ):
         raise NotReplayable("some state, control or output occurs in too few of its units")
     outputs = named.log.outputs if guess else _recoded(named, model)
-    model = model.with_parameters(model.parameters, whole.initial)
-    return scenario.replace(model=model, guess=model), outputs
+    return ready_to_decide(scenario.replace(model=model, guess=model)), outputs
 
 
 def _recoded(named: NamedLog, model: Model) -> Floats:

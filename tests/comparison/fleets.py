@@ -27,6 +27,11 @@ def table(units, names=None):
     )
 
 
+def first(flags):
+    """Counting from 1."""
+    return next((k for k, flag in enumerate(flags, 1) if flag), np.inf)
+
+
 def cost_by_hand(units, ages):
     """Each unit is replaced after so many readings, if it gives that many."""
     fails = [age > len(unit) for unit, age in zip(units, ages, strict=True)]

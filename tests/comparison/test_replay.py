@@ -1,4 +1,3 @@
-import math
 import shutil
 
 import numpy as np
@@ -13,6 +12,7 @@ from tests.comparison.fleets import (
     FAILURE,
     REPLACEMENT,
     cost_by_hand,
+    first,
     lives,
     table,
 )
@@ -34,10 +34,6 @@ def fit():
 @pytest.fixture(scope="module")
 def result(fit):
     return adaptctl.compare(fit.scenario(COSTS | QUICK | RULES))
-
-
-def first(flags):
-    return next((k for k, flag in enumerate(flags, 1) if flag), math.inf)
 
 
 def recommended_ages(scenario, units):

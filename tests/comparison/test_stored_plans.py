@@ -31,7 +31,7 @@ def answer(command, settings):
     return command(scenario, LOG, settings=settings, **COLUMNS).summary
 
 
-@pytest.mark.parametrize("command", [adaptctl.recommend])
+@pytest.mark.parametrize("command", [adaptctl.recommend, adaptctl.forecast])
 def test_each_change_is_planned_once_and_gives_the_same_again(command, planned):
     for count, settings in enumerate([{}, *CHANGES], 1):
         assert answer(command, settings) == answer(command, settings)

@@ -7,11 +7,10 @@ import numpy as np
 from adaptctl.analysis.closed_loop import ClosedLoop, frozen_loop, greedy_form, rule_policy
 from adaptctl.analysis.comparison.best_graph import BestGraph, is_untuned
 from adaptctl.analysis.comparison.parts import BEST_AGE, CONTROLLER, GRAPH, GREEDY, TO_THE_END
-from adaptctl.arrays import Bools
 from adaptctl.errors import InputError
 from adaptctl.loop.design import Design
 from adaptctl.model import checks
-from adaptctl.model.model import Model
+from adaptctl.model.stages import renewing
 from adaptctl.policies.model_free import GraphPolicy
 
 
@@ -40,18 +39,12 @@ def for_new_units(design: Design) -> dict[str, ClosedLoop]:
     best = BestGraph(design)
     (greedy, nodes), loop = best.advising(), best.loop()
     graph = loop.policy.finite_memory()
-    renewing = np.flatnonzero(renewals(design.model)[graph.control])
-    if nodes is None or not renewing.size:
+    renewals = np.flatnonzero(renewing(design.model)[graph.control])
+    if nodes is None or not renewals.size or not design.model.renewed:
         return {GREEDY: greedy} | rules
     # The graph begins with a unit of unknown age, and meets a new one after a node that renews.
-    setup = loop.policy.setup._replace(graph=replace(graph, start=int(renewing[0])))
+    setup = loop.policy.setup._replace(graph=replace(graph, start=int(renewals[0])))
     return {GREEDY: greedy, GRAPH: replace(loop, policy=GraphPolicy(setup))} | rules
-
-
-def renewals(model: Model) -> Bools:
-    """The controls after which it does not matter what state a unit was in, and all goes on."""
-    rows = model.transition[:, ~model.is_terminal]
-    return (np.ptp(rows, axis=1).max(axis=1) < 1e-9) & rows[:, 0, ~model.stops].any(axis=1)
 
 
 def baseline_of(design: Design, stated: str | None) -> str:

@@ -15,6 +15,7 @@ from adaptctl.inference.log import ALIVE, UNKNOWN, UNSURE, Log
 from adaptctl.inference.modelled_log import ModelledLog, offset_filter
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
+from adaptctl.model.stages import renewing
 from adaptctl.model.stakes import mean_excess
 
 FEWEST_ENDS = 5
@@ -59,8 +60,9 @@ class Lives:
         controls, living = log.controls.copy(), ~model.is_terminal
         controls[log.starts] = UNKNOWN
         self.run = run = int(np.bincount(controls[controls >= 0]).argmax())
-        rows = model.transition[:, living]
-        self.is_stop = np.ptp(rows, axis=1).max(axis=1) < 1e-9
+        self.is_stop = renewing(model) | (model.transition[:, living] @ model.stops == 1).all(
+            axis=1
+        )
         self.is_stop[run] = False
         cuts = (controls >= 0) & (controls != run)
         for other in controls[cuts & ~self.is_stop[controls]][:1]:

@@ -65,6 +65,12 @@ class LongRunSolution:
         """Cost against size: the best graphs found, each larger and cheaper than the last."""
         return [self._with(found) for found in self._graphs.frontier]
 
+    def sizes(self) -> list[tuple[int, float]]:
+        """The nodes and the value of each graph of `frontier`, without the work of finishing it."""
+        return [
+            (one.graph.nodes, self.problem.absolute(one.value)) for one in self._graphs.frontier
+        ]
+
     def with_at_most(self, nodes: int) -> "LongRunSolution":
         _check_nodes(nodes)
         if self._graphs.best.graph.nodes <= nodes:

@@ -225,11 +225,10 @@ def _replay_table(replay: Replay) -> Table:
 
 
 def _sizes_table(best: BestGraph) -> Table:
-    frontier = best.solution.frontier()
-    return {
-        "nodes": np.array([one.graph.nodes for one in frontier]),
-        "value": np.array([one.value for one in frontier]),
-    }
+    nodes, values = map(np.array, zip(*best.solution.sizes(), strict=True))
+    for known in (best.solution, best.smallest):  # these have lost any node that is never reached
+        nodes[values == known.value] = known.graph.nodes
+    return {"nodes": np.minimum.accumulate(nodes[::-1])[::-1].copy(), "value": values}
 
 
 def _handed_over(policy: ClosedLoop, found: Figures, value: float | None) -> ExportedPolicy:

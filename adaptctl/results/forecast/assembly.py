@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptctl.analysis.comparison.advice import strange_readings
-from adaptctl.analysis.comparison.best_graph import BestGraph
 from adaptctl.analysis.forecast import JointChain, output_columns
 from adaptctl.arrays import Floats, Ints, Table
 from adaptctl.errors import InputError
@@ -25,6 +24,7 @@ from adaptctl.results.forecast.result import LEVELS, Forecast, RemainingLife, Se
 from adaptctl.results.recommendation.assembly import RECENT
 from adaptctl.scenario.load import naming
 from adaptctl.scenario.scenario import Scenario
+from adaptctl.scenario.stored_plans import stored_graph
 
 MAX_AHEAD, MAX_NUMBERS = 100_000, 50_000_000
 
@@ -200,13 +200,11 @@ def _followed(scenario: Scenario, under: str | None, beliefs: Floats) -> Followe
     if under is not None:
         chain = JointChain.always(model, model.controls.index(under))
         return Followed(chain, np.zeros(len(beliefs), np.int64))
-    best = BestGraph(scenario)
-    if not best.full_memory.problem.is_stationary:
+    if (stored := stored_graph(scenario)) is None:
         raise InputError(
             "controller.gamma: with a discount and a finite gamma the best policy changes with "
             "time, and is not forecast. Hold one control with --under, or set controller.gamma=inf"
         )
-    graph, found = best.smallest.graph, best.solution
-    chain = JointChain(model, graph.control, graph.successor, best.full_memory.seen.emission)
-    nodes = graph.best_nodes(beliefs, best.objective.gamma)
-    return Followed(chain, nodes, None if found.converged else found.gap)
+    graph, shown, gap = stored
+    chain = JointChain(model, graph.control, graph.successor, shown)
+    return Followed(chain, graph.best_nodes(beliefs, scenario.controller.gamma), gap)
