@@ -30,24 +30,29 @@ from adaptctl.threads import ordered_map
 def replay_of(
     scenario: Scenario, given: NamedLog | None, progress: Progress
 ) -> tuple[Replay | None, str | None]:
-    """On the given log, or failing that on the fit's own. Or else why there is no replay."""
+    """On the given log, or failing that on the fit's own; and why one was not replayed."""
     if not scenario.model.terminal or not scenario.compare.folds:
         return None, None
-    kept, reason = scenario.kept_log, None
-    if kept is not None and not kept.gave(scenario.model):
-        kept, reason = None, "the model is no longer the one that its log gave. Give --log"
-    own = _read(scenario, kept) if kept else None
+    kept, own, reason = scenario.kept_log, None, None
+    try:
+        own = _read(scenario, kept) if kept else None
+    except InputError as error:
+        kept, reason = None, f"{error}. Give --log"
     for named in filter(None, (given, own)):
         try:
-            return _cross_validated(scenario, named, kept, own, progress), None
-        except NotReplayable as error:
+            found = _cross_validated(scenario, named, kept, own, progress)
+        except InputError as error:  # one that the scenario causes will come again
             reason = str(error)
+        else:
+            return found, None if named is given else reason
     if reason is None and scenario.initial_is != BEFORE:
         reason = "the scenario has no log of units that ran to their end. Give --log"
     return None, reason
 
 
 def _read(scenario: Scenario, kept: KeptLog) -> NamedLog:
+    if not kept.gave(scenario.model):
+        raise NotReplayable("the model is no longer the one that its log gave")
     asked = kept.arguments
     timeline = Timeline(
         asked["time"], to_failure=asked["to_failure"], exact_ends=asked["exact_ends"]
@@ -139,10 +144,11 @@ def _refitted(
         raise NotReplayable(f"the fit cannot be repeated without some units ({error})") from None
     model, whole, costs = part.model, scenario.model, scenario.costs
     assert costs is not None
-    if (model.states, model.controls) != (whole.states, whole.controls) or (
+    if model.transition.shape != whole.transition.shape or (
         costs.depend_on_output and model.outputs != whole.outputs
     ):
         raise NotReplayable("some state, control or output occurs in too few of its units")
+    model.states, model.controls = whole.states, whole.controls  # which a user may have renamed
     outputs = named.log.outputs if guess else _recoded(named, model)
     return ready_to_decide(scenario.replace(model=model, guess=model)), outputs
 

@@ -3,6 +3,7 @@
 import tomllib
 from typing import Any
 
+from adaptctl.formats.times import read_step
 from adaptctl.model.model import Model
 from adaptctl.model.stages import by_state
 from adaptctl.scenario.parameters import written_model
@@ -23,7 +24,7 @@ def repeatable(arguments: dict[str, Any]) -> dict[str, Any] | None:
     return arguments | {
         "guess": guess,
         "settings": {key: settings[key] for key in of_estimator & settings.keys()},
-        "step": step if step is None else str(step),
+        "step": step if step is None else read_step(step, dated=True),
     }
 
 

@@ -95,6 +95,19 @@ def test_a_model_that_was_changed_is_not_replayed_and_its_saving_not_established
     assert not found.headline.established
 
 
+def test_dates_an_output_of_one_unit_and_new_names_do_not_stop_a_refit():
+    log = table(UNITS)
+    log["day"] = pd.Timestamp("2026-01-01") + pd.to_timedelta(log.day, "D")
+    log["wear"] = np.where(log.index == 2, "a smell", np.where(log.wear > 0.6, "loud", "quiet"))
+    options = {"to_failure": True, "restarts": 1, "step": pd.Timedelta(days=1).to_pytimedelta()}
+    fit = adaptctl.fit(log, "wear", 2, standard_errors=False, **options, **COLUMNS, **CHAIN)
+    rule = {"rules.noise": {"outputs": "loud", "control": "replace"}}
+    names = {"model.states": ["good", "worn", "failed"]}
+    replay = adaptctl.compare(fit.scenario(COSTS | QUICK | rule | names)).replay
+    expected = cost_by_hand(UNITS, [first(unit > 0.6) for unit in UNITS])
+    assert (replay.refits, replay.policy("noise").value) == (FOLDS, pytest.approx(expected))
+
+
 def known_plant(**tables):
     """It shows its state. Its policy replaces a worn unit."""
     run = [[0.8, 0.2, 0], [0, 0.5, 0.5], [1, 0, 0]]

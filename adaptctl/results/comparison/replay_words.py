@@ -58,6 +58,8 @@ def replay_verdict(result: StoredComparison) -> list[str]:
                 else "."
             )
         )
+    elif result.failed_checks:
+        sentences.append("The model FAILED its check, but these figures do not rest on it.")
     return sentences
 
 

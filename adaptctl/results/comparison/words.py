@@ -109,10 +109,11 @@ def _is_spread(result: StoredComparison, *names: str) -> bool:
 
 
 def _check(result: StoredComparison) -> list[str]:
-    why = [f"No log was replayed: {result.not_replayed}."] if result.not_replayed else []
+    which = "The given log was not" if result.replay else "No log was"
+    why = [f"{which} replayed: {result.not_replayed}."] if result.not_replayed else []
     if not result.failed_checks:
         return [*verdict_words(result.model_check), *why]
-    lesson = "So trust the replay" if result.replay else "So no saving is established"
+    lesson = "So trust only the replay" if result.replay else "So no saving is established"
     return [
         *failure_words(result.failed_checks),
         *why,
