@@ -18,7 +18,8 @@ from tests.comparison.fleets import (
 )
 
 UNITS, FOLDS = lives(30, seed=1), 3
-QUICK = {"compare.folds": FOLDS, "compare.episodes": 0, "compare.draws": 20}
+FEW = {"compare.folds": FOLDS, "compare.episodes": 0, "compare.draws": 20}
+QUICK = FEW | {"controller.thresholds": [0.3, 0.6]}
 RULES = {"rules.alarm": {"above": 0.6, "control": "replace"}}
 
 
@@ -47,7 +48,7 @@ def test_the_headline_is_a_replay_of_units_that_no_fit_saw(result):
     for fold in range(FOLDS):
         held, rest = UNITS[fold::FOLDS], [u for k, u in enumerate(UNITS) if k % FOLDS != fold]
         order += held
-        greedy += recommended_ages(fitted(rest).scenario(COSTS), held)
+        greedy += recommended_ages(fitted(rest).scenario(COSTS | QUICK), held)
         aged += [min(range(1, 60), key=lambda a: cost_by_hand(rest, [a] * len(rest)))] * len(held)
     expected = {
         "greedy": cost_by_hand(order, greedy),
@@ -103,7 +104,7 @@ def test_dates_an_output_of_one_unit_and_new_names_do_not_stop_a_refit():
     fit = adaptctl.fit(log, "wear", 2, standard_errors=False, **options, **COLUMNS, **CHAIN)
     rule = {"rules.noise": {"outputs": "loud", "control": "replace"}}
     names = {"model.states": ["good", "worn", "failed"]}
-    replay = adaptctl.compare(fit.scenario(COSTS | QUICK | rule | names)).replay
+    replay = adaptctl.compare(fit.scenario(COSTS | FEW | rule | names)).replay
     expected = cost_by_hand(UNITS, [first(unit > 0.6) for unit in UNITS])
     assert (replay.refits, replay.policy("noise").value) == (FOLDS, pytest.approx(expected))
 
@@ -133,7 +134,7 @@ def replay_on(histories, settings=None):
     ]
     log = pd.DataFrame(rows, columns=["unit", "did", "saw"])
     roles = {"output": "saw", "control": "did", "sequence": "unit", "timing": "control-first"}
-    return adaptctl.compare(known_plant(), COSTS | QUICK | (settings or {}), log=log, **roles)
+    return adaptctl.compare(known_plant(), COSTS | FEW | (settings or {}), log=log, **roles)
 
 
 def test_a_censored_unit_goes_on_like_those_still_in_view():
