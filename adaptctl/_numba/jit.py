@@ -102,15 +102,10 @@ def bind(function: Any, state: tuple[Any, ...], *examples: Any) -> Callable[...,
 
     Later arguments must have the types of `examples`; nothing checks them.
     """
-    types = tuple(numba.typeof(argument) for argument in (*state, *examples))
-    bound = _Bound(function.compile(types), *state)
+    arguments = (*state, *examples)
+    key = function, compute_fingerprint(arguments)  # far quicker to find than their types
+    if key not in _ENTRY_POINTS:
+        _ENTRY_POINTS[key] = function.compile(tuple(map(numba.typeof, arguments)))
+    bound = _Bound(_ENTRY_POINTS[key], *state)
     bound.recipe = (function.__module__, function.__qualname__, state, examples)
     return bound
-
-
-def bind_again(function: Any, state: tuple[Any, ...], *examples: Any) -> Callable[..., Any]:
-    """`bind` for short-lived states of numbers and arrays, which would spend a tenth on typing."""
-    key = function, compute_fingerprint((*state, *examples))
-    if key not in _ENTRY_POINTS:
-        _ENTRY_POINTS[key] = cast(_Bound, bind(function, state, *examples)).func
-    return partial(_ENTRY_POINTS[key], *state)

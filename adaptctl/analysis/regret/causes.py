@@ -19,7 +19,7 @@ from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.errors import InputError
 from adaptctl.loop.plant import Trace
 from adaptctl.loop.simulation import Simulation
-from adaptctl.policies.contract import act, observe
+from adaptctl.policies.contract import Policy, act, observe
 
 SETTLING = 100  # steps before a sample, in which the controllers forget their start
 SHARE, SAMPLE = 1 / 16, (200, 3000)  # of a stretch's steps; the fewest and the most
@@ -80,7 +80,8 @@ class Causes:
             return float((chosen - q.min(axis=1)).mean()) * steps
 
         losses, compiled = [0.0], loop.engine == "compiled"
-        for handicapped in (*self._informed, self._on_the_estimate()):
+        informed = (each and each.fresh_policy() for each in self._informed)
+        for handicapped in (*informed, self._on_the_estimate()):
             losses.append(
                 loss(_choices(handicapped, recent, compiled)) if handicapped else losses[-1]
             )
@@ -92,12 +93,12 @@ class Causes:
         drawn = self._design.controller.exploration in ("auto", "posterior-sampling")
         return drawn or self._loop.parts.controller.explores
 
-    def _on_the_estimate(self) -> ClosedLoop | None:
+    def _on_the_estimate(self) -> Policy | None:
         design = self._design
         if not self._explores or design.controller.method == "informed" or not design.has_guess:
             return None
         estimate = design.guess.with_parameters(self._loop.estimated_parameters())
-        return greedy_form(design.replace(model=estimate))
+        return greedy_form(design.replace(model=estimate)).planned
 
 
 @kernel
@@ -107,14 +108,13 @@ def _write_choices(state: Any, controls: Ints, outputs: Floats, chosen: Ints) ->
         observe(state, controls[t], outputs[t], np.nan)
 
 
-def _choices(loop: ClosedLoop, steps: Trace, compiled: bool) -> Ints:
-    """What the loop's policy would have chosen at each of these steps.
+def _choices(policy: Policy, steps: Trace, compiled: bool) -> Ints:
+    """What a fresh, planned policy would have chosen at each of these steps.
 
     Under SimPy the steps are taken from Python, whose kernels that driver has already compiled.
     """
-    policy, chosen = loop.fresh_policy(), np.empty(len(steps.control), np.int64)
+    chosen = np.empty(len(steps.control), np.int64)
     if compiled:
-        policy.prepare()
         _write_choices(policy.state, steps.control.astype(np.int64), steps.output, chosen)
         return chosen
     for t, control in enumerate(steps.control.tolist()):

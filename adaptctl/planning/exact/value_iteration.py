@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptctl._numba.jit import bind_again, inner, kernel
+from adaptctl._numba.jit import bind, inner, kernel
 from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.exact.incremental_pruning import back_up_set, new_backup, write_set
 from adaptctl.planning.exact.two_state import back_up_chain, new_envelope_work, write_chain
@@ -132,7 +132,7 @@ class ExactPlanner:
         stages.vectors[0], stages.controls[0], stages.first[1] = problem.final, -1, 1
         plan, new = (_plan_chains, new_envelope_work) if states == 2 else (_plan_sets, new_backup)
         work = new(problem, MAX_SET // states)
-        self._plan = bind_again(plan, (problem, work, stages, self.budget, FORESEEN * predicts), 0)
+        self._plan = bind(plan, (problem, work, stages, self.budget, FORESEEN * predicts), 0)
 
     def plan(self, stages: int) -> int:
         """Build W_1 to W_stages. Gives how many of them the budget and the memory limits allow."""
