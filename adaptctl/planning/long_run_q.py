@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl._numba.jit import inner, kernel
-from adaptctl._numba.simd import filled, lesser, load, store
-from adaptctl.arrays import Floats
+from adaptctl._numba.simd import filled, lesser, load, smallest
+from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.long_run.certainty import MAX_EXPONENT, equivalents, from_utility
 from adaptctl.planning.long_run.point_based import FLOOR, TIE, Tilt, new_tilt, predict
 from adaptctl.planning.long_run.problem import LongRunProblem, StepTables
 
-LANES = 4  # vectors at a time; some are repeated to fill the last group
+LANES = 16  # vectors at a time; some are repeated to fill the last group
 
 
 class QFunction(NamedTuple):
@@ -20,7 +20,8 @@ class QFunction(NamedTuple):
     tilt: Tilt  # by the costs, and the least of the vectors in each state
     regret: Floats  # (N, K): utilities of the discounted vectors, above that least
     forbids: Floats  # (P, N): 1 where the control's own cost is infinite
-    scores: Floats  # (K,) scratch
+    weights: Floats  # scratch: of the arrivals that can show one output
+    states: Ints  # and theirs
     tie: float
 
 
@@ -38,8 +39,8 @@ def new_q_function(problem: LongRunProblem, vectors: Floats) -> QFunction:
     tilt = new_tilt(steps, problem.states)._replace(offset=offset, law=np.fmax(law, FLOOR))
     forbids = np.maximum.reduceat(steps.cost, steps.first[:-1]) == math.inf
     by_control = forbids.reshape(problem.controls, -1).astype(float)
-    scores = np.empty(len(vectors))
-    return QFunction(steps, tilt, regret.T.copy(), by_control, scores, TIE * problem.unit)
+    scratch = np.zeros(len(steps.state)), np.zeros_like(steps.state)
+    return QFunction(steps, tilt, regret.T.copy(), by_control, *scratch, TIE * problem.unit)
 
 
 @inner
@@ -74,23 +75,16 @@ def q_at(ahead: QFunction, sigma: Floats) -> Floats:
 @inner
 def _mean_regret(ahead: QFunction, u: int) -> float:
     """Of the best vector after each output, from the arrivals' masses that `predict` left."""
-    steps, scores, mean = ahead.steps, ahead.scores, 0.0
+    steps, weights, states, mean = ahead.steps, ahead.weights, ahead.states, 0.0
     for y in range(steps.emission.shape[1] - 1):
-        for k in range(scores.size):
-            scores[k] = 0.0
+        live, best = 0, filled(math.inf, LANES)
         for a in range(steps.begin[u], steps.begin[u + 1]):
-            weight, regret = (
-                ahead.tilt.mass[a] * steps.emission[a, y],
-                ahead.regret[steps.state[a]],
-            )
-            if weight > 0.0:
-                for k in range(scores.size):
-                    scores[k] += weight * regret[k]
-        lanes, best = filled(math.inf, LANES), math.inf
-        for k in range(0, scores.size, LANES):
-            lanes = lesser(load(scores, (k,), LANES), lanes)
-        store(scores, (0,), lanes)
-        for k in range(LANES):
-            best = min(best, scores[k])
-        mean += best
+            weights[live], states[live] = ahead.tilt.mass[a] * steps.emission[a, y], steps.state[a]
+            live += weights[live] > 0.0
+        for k in range(0, ahead.regret.shape[1], LANES):
+            scores = filled(0.0, LANES)
+            for a in range(live):
+                scores = scores + weights[a] * load(ahead.regret, (states[a], k), LANES)
+            best = lesser(scores, best)
+        mean += smallest(best)
     return mean

@@ -82,7 +82,7 @@ def snapshot(
         return Snapshot.nothing("a full window has no finite joint chain")
 
     def affordable(figures: bool) -> bool:
-        return snapshot_seconds(model, policy, figures) <= min(seconds, 1e9)
+        return seconds > 0 and snapshot_seconds(model, policy, figures) <= min(seconds, 1e9)
 
     # The plant's graph decides only for a window: other nodes need not all follow one another.
     greedy = (not policy.explores or policy.window is None) and len(model.controls) > 1

@@ -5,7 +5,7 @@ last: the horizon, the window, the estimate in place of the truth, and at last t
 exploring. A cause is charged with the rise in Q* from one of their controls to the next.
 """
 
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,10 +74,10 @@ class Causes:
         whole, states = len(recent.cost) == loop.step, len(design.model.states)
         start = replay.start(None if whole else np.full(states, 1 / states))
         q = replay.q(start, recent.control, recent.output)[-count:]
+        rows, least = np.arange(len(q)), reduce(np.minimum, q.T)
 
         def loss(controls: Ints | Int32s) -> float:
-            chosen = q[np.arange(len(q)), controls[-count:]]
-            return float((chosen - q.min(axis=1)).mean()) * steps
+            return float((q[rows, controls[-count:]] - least).mean()) * steps
 
         losses, compiled = [0.0], loop.engine == "compiled"
         informed = (each and each.fresh_policy() for each in self._informed)
