@@ -1,6 +1,7 @@
 """Numba's compiler, less the work that kernels do not need."""
 
 import gc
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -82,6 +83,17 @@ class _InlinedLibrary(_Library):
         self._finalized = True
 
 
+def _with_room(work: Callable[..., Any], *arguments: Any) -> Any:
+    """Python maps its stack in small chunks, and unmaps one whenever a call returns from it.
+
+    A deep recursion can spend a tenth of its time so. A large frame leaves room for all of it.
+    """
+    return work(*arguments)
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=1 << 15)
+
+
 class KernelCompiler(Compiler):
     library: type[JITCodeLibrary] = _KernelLibrary
 
@@ -102,7 +114,7 @@ class KernelCompiler(Compiler):
         collecting = gc.isenabled()
         gc.disable()
         try:
-            return super().compile_extra(function)
+            return _with_room(super().compile_extra, function)
         finally:
             if collecting:
                 gc.enable()
