@@ -1,5 +1,6 @@
 """The `adaptctl` command. Each subcommand is the function `command` of a module of this package."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -46,6 +47,7 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(100_000)  # imports and compiling make many objects, and little garbage
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # users' names, whatever the locale
     try:
