@@ -3,7 +3,9 @@
 import gc
 from typing import NamedTuple
 
+import numba
 import numpy as np
+import pytest
 
 from adaptctl._numba.jit import inner, kernel
 
@@ -64,3 +66,9 @@ def test_states_of_every_layout_are_read_and_written_as_in_python():
         np.testing.assert_array_equal(own, expected)
     assert compiled.records["count"].tolist() == [0, 3]
     assert gc.isenabled()
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="needs NUMBA_BOUNDSCHECK=1")
+def test_bounds_are_checked_where_that_is_asked_for():
+    with pytest.raises(IndexError):
+        visit(whole()._replace(flags=np.zeros(4, bool)))

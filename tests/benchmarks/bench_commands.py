@@ -16,6 +16,7 @@ import adaptctl
 from tests.benchmarks.harness import Figure, cpu_seconds
 
 ROOT = Path(__file__).resolve().parents[2]
+COLD_TARGETS = {"run machine-repair": 17, "run inspection": 27}  # a quarter above release 0.1
 
 
 def timed(command, folder, **environment):
