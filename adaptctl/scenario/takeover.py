@@ -22,9 +22,11 @@ def ready_to_decide(scenario: Scenario, dense: bool = True) -> Scenario:
 def taking_over(scenario: Scenario) -> Scenario:
     """Starting from `compare.start`, and not from where a fitted log happened to begin."""
     states, start = scenario.model.states, scenario.compare.start
+    # With offsets, a worn unit that had to start as new would pass for a new one that reads high.
+    fitted = scenario.uncertainty or scenario.model.offsets is not None
     if start is not None:
         initial = read_law(start, "compare.start", states)
-    elif scenario.uncertainty and scenario.initial_is == "behind-first-output":
+    elif fitted and scenario.initial_is == "behind-first-output":
         living = Grouping(states).evenly() * ~scenario.model.is_terminal
         initial = living / living.sum()
     else:

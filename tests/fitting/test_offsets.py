@@ -55,7 +55,8 @@ def test_units_that_are_alike_get_none(states, sensors):
 
 
 def test_an_agent_reads_as_recommend_does_and_is_saved_whole(fit, tmp_path):
-    scenario, rng = fit.scenario(COSTS), np.random.default_rng(3)
+    scenario = fit.scenario(COSTS | {"compare.start": [1, 0, 0, 0, 0]})
+    rng = np.random.default_rng(3)
     new = 6 + rng.normal(size=40)  # as high as a usual unit's last state
     worn = np.append(new, 6 + np.repeat([2, 4, 6], 10) + rng.normal(size=30))
     advice = adaptctl.recommend(scenario, [new, worn]).sequences
@@ -70,6 +71,11 @@ def test_an_agent_reads_as_recommend_does_and_is_saved_whole(fit, tmp_path):
     assert [agent.step(y, "run") for y in worn - 10][-1] == "replace"
     agent.end_episode()
     assert {agent.step(y, "run") for y in new} == {"run"}
+
+
+def test_a_recent_log_need_not_begin_when_the_unit_was_new(fit):
+    (unit,) = adaptctl.forecast(fit.scenario(), [9.0, 8.0, 9.5]).forecasts
+    assert unit.belief.argmax() == 3
 
 
 def test_what_cannot_have_offsets_is_refused():

@@ -140,8 +140,8 @@ def _check_stages(fit: BatchFit) -> None:
     log = fit.inference.log
     if log.gaps is not None or log.states is not None:
         raise InputError("stages: need whole steps, and a state that is hidden or the only output")
-    if fit.updates.known_moves.any():
-        raise InputError("stages: cannot be fitted where transitions are known")
+    if fit.updates.known_moves.any() or fit.updates.stationary:
+        raise InputError("stages: cannot be fitted with known transitions or a stationary start")
     check_can_be_staged(fit.model)
 
 
