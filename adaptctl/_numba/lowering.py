@@ -112,7 +112,8 @@ class KernelLower(Lower):
             for name in names:
                 if home.get(name) not in before:
                     home.pop(name, None)
-        self._singly_assigned_vars, self._blk_local_varmap = set(home), {}
+        self._singly_assigned_vars = set(home)
+        self._blk_local_varmap: dict[str, Any] = {}
 
     def delvar(self, name: str) -> None:
         """There are no references to count."""
