@@ -45,11 +45,12 @@ def cell_values(study: StudySettings, seed: int) -> list[Values]:
 def _sample(study: StudySettings, seed: int) -> list[Values]:
     from scipy.stats import qmc
 
+    # SciPy takes the generator as `rng=` only from 1.15.
     rng, dimensions = np.random.default_rng(seed), len(study.sample)
     if study.sampler == "sobol":  # a longer Sobol sample begins with the shorter one
-        points = qmc.Sobol(dimensions, rng=rng).random_base2((study.samples - 1).bit_length())
+        points = qmc.Sobol(dimensions, seed=rng).random_base2((study.samples - 1).bit_length())
     else:
-        points = qmc.LatinHypercube(dimensions, rng=rng).random(study.samples)
+        points = qmc.LatinHypercube(dimensions, seed=rng).random(study.samples)
     columns = map(_spread, study.sample.values(), points[: study.samples].T)
     return [dict(zip(study.sample, row, strict=True)) for row in zip(*columns, strict=True)]
 
