@@ -40,6 +40,11 @@ class Classes:
         order, first = self._sorted
         return order[first[label] : first[label + 1]]
 
+    def closed_in_order(self) -> list[int]:
+        """The labels of the closed classes, by their first states."""
+        closed = np.flatnonzero(self.closed).tolist()
+        return sorted(closed, key=lambda k: self.members(k)[0]) if closed[1:] else closed
+
     def spread(self, label: int, values: Floats, outside: float = 0.0) -> Floats:
         """Values for the members of a class, as values for all states."""
         full = np.full(len(self.label), outside)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from adaptctl.arrays import Floats
+from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.problem import Problem, stage_weights
 
 
@@ -32,3 +32,15 @@ class Steps:
         if stage != self._stage and self.problem.discount < 1:
             self._weigh(stage)
         return (self._matrix @ sigmas.T).T.reshape(len(sigmas), *self._shape)
+
+
+def advanced(problem: Problem, step: int, sigmas: Floats, pairs: Ints) -> Floats:
+    """Each row times its pair's G, normalised. A row whose pair is impossible becomes zeros."""
+    weight, after = stage_weights(problem, step)[0], np.empty_like(sigmas)
+    for pair in np.unique(pairs):
+        e, rows = slice(problem.start[pair], problem.start[pair + 1]), pairs == pair
+        places = (problem.target[e], problem.source[e])
+        matrix = sparse.coo_array((weight[e], places), shape=(sigmas.shape[1],) * 2).tocsr()
+        after[rows] = (matrix @ sigmas[rows].T).T
+    totals = after.sum(axis=1, keepdims=True)
+    return after / np.where(totals > 0, totals, 1.0)

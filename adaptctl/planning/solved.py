@@ -53,8 +53,10 @@ class Solved:
         """(beliefs, P): what each first control costs at most, when the plan follows it."""
         return q_values(self.problem, self._ahead, beliefs) + self.round_off
 
-    def controls(self, beliefs: Floats) -> Ints:
-        """For each belief, the first control that ties with the best."""
+    def controls(self, beliefs: Floats, step: int = 0) -> Ints:
+        """The plan's for each belief. At step 0, the first that ties with the best."""
+        if step:
+            return self.later_controls(step, beliefs)
         q = self.centred_q(beliefs)
         least = q.min(axis=1, keepdims=True)
         tie = self.problem.scale.resolution + ROUNDING * np.abs(least)

@@ -3,6 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from adaptctl.analysis.solving.contract import Question
+from adaptctl.analysis.solving.staged import StagedPlan
 from adaptctl.errors import InputError
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
@@ -10,7 +12,6 @@ from adaptctl.planning.exact.value_iteration import ExactPlanner
 from adaptctl.planning.finite_horizon import solve_finite
 from adaptctl.planning.infinite_horizon import improved_by_endless, solve_discounted
 from adaptctl.planning.problem import new_problem
-from adaptctl.planning.rollout import episode_costs
 from tests.models import MACHINE, MACHINE_COSTS, random_costs, random_model, random_rows
 from tests.planning.belief_tree import tree_q
 
@@ -78,5 +79,6 @@ def test_an_endless_plan_cut_short_keeps_true_bounds(seed):
     assert (cut.lower_q(beliefs) <= exact.q(beliefs) + 1e-12).all()
     assert (exact.q(beliefs) <= cut.q(beliefs) + 1e-12).all()
     low, high = cut.bounds(model.initial)
-    totals = episode_costs(cut, costs, model.initial, 7, 4000, seed)
+    plan = StagedPlan(Question(model, costs, 7, np.inf, model.initial), cut)
+    totals = plan.episode_costs(model.initial, 4000, seed)
     assert high - low < 0.15 and totals.mean() < high + 4 * totals.std() / np.sqrt(totals.size)

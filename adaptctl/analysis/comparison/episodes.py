@@ -19,7 +19,6 @@ from adaptctl.planning.images import Steps
 from adaptctl.planning.infinite_horizon import solve_discounted
 from adaptctl.planning.moving_horizon import Mode
 from adaptctl.planning.problem import new_problem
-from adaptctl.planning.rollout import planned_controls
 from adaptctl.planning.scale import certainty_equivalent
 from adaptctl.planning.solved import Solved
 from adaptctl.policies.finite_state import FiniteStateController
@@ -95,7 +94,7 @@ class Criterion:
         solved, least = self._solve()
         later = list(solved.later) * self.problem.horizon if solved.endless else solved.later
         sigmas = self.initial[None]
-        controls, count, layers = planned_controls(solved, 0, sigmas), 1, []
+        controls, count, layers = solved.controls(sigmas), 1, []
         for stage, (vectors, their_controls) in enumerate(later):
             images = self._advance(sigmas, controls, stage)[0]
             occurs = images.any(axis=2)
@@ -134,7 +133,7 @@ def stretches(solved: Solved, initial: Floats, state: int) -> list[Stretch]:
 
     def controls_at(chances: Floats) -> Ints:
         rest = np.outer(1 - chances, others / others.sum())
-        return planned_controls(solved, 0, rest + np.outer(chances, certain))
+        return solved.controls(rest + np.outer(chances, certain))
 
     chances = np.linspace(0, 1, LINE)
     controls = controls_at(chances)

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-import networkx as nx
 import numpy as np
 
 from adaptctl.arrays import Bools
+from adaptctl.markov.chain import Chain
+from adaptctl.markov.classes import Classes, find_classes
 from adaptctl.model.large import is_large
 from adaptctl.model.model import Model
 from adaptctl.wording import some_of
@@ -29,14 +30,12 @@ class PlantVerdict:
         return self.periods == (1,)
 
 
-def plant_graph(model: Model) -> nx.DiGraph:
-    """An edge i -> j wherever some control can move the plant from i to j."""
-    graph = nx.DiGraph()
-    graph.add_nodes_from(range(len(model.states)))
-    _, i, j = model.moves.indices()
-    sources, targets = np.divmod(np.unique(i * len(graph) + j), len(graph))
-    graph.add_edges_from(zip(sources.tolist(), targets.tolist(), strict=True))
-    return graph
+def _plant_classes(model: Model) -> Classes:
+    """Of the graph with an edge i -> j wherever some control can move the plant from i to j."""
+    size, (_, i, j) = len(model.states), model.moves.indices()
+    source, target = np.divmod(np.unique(i * size + j), size)
+    first, ones = source.searchsorted(np.arange(size + 1)), np.ones(len(target))
+    return find_classes(Chain.stored(first, target, ones, ones))
 
 
 @lru_cache(maxsize=4)
@@ -45,18 +44,12 @@ def plant_verdict(model: Model) -> PlantVerdict:
 
     It is primitive when that graph is, and every state can follow every (control, output) pair.
     """
-    graph = plant_graph(model)
-    closed = sorted(tuple(sorted(states)) for states in nx.attracting_components(graph))
-    periods = [_period(graph, states) for states in closed]
+    classes = _plant_classes(model)
+    labels = classes.closed_in_order()
+    closed = [tuple(classes.members(label).tolist()) for label in labels]
+    periods = classes.period[labels].tolist()
     obstacles = [*_graph_obstacles(model, closed, periods), *_pair_obstacles(model)]
     return PlantVerdict(not obstacles, tuple(closed), tuple(periods), tuple(obstacles))
-
-
-def _period(graph: nx.DiGraph, closed: Sequence[int]) -> int:
-    if any(graph.has_edge(state, state) for state in closed):
-        return 1
-    depth = nx.single_source_shortest_path_length(graph, closed[0])
-    return int(np.gcd.reduce([depth[i] + 1 - depth[j] for i, j in graph.edges(closed)]))
 
 
 def listed(names: Sequence[str]) -> str:

@@ -11,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from adaptctl.analysis.solving.contract import Curves, Question
+from adaptctl.analysis.solving.episodes import along_graph
 from adaptctl.analysis.solving.long_run import ProblemPlan
 from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.long_run import LongRunSolution, PolicyGraph, q_values, solve_long_run
@@ -106,11 +107,7 @@ class GraphPlan(ProblemPlan):
 
     def episode_costs(self, belief: Floats, episodes: int, seed: int) -> Floats:
         graph = self._from(belief).graph
-
-        def follow(step: int, node: Ints, output: Ints) -> tuple[Ints, Ints]:
-            node = graph.successor[node, output] if step else np.full(len(node), graph.start)
-            return graph.control[node], node
-
+        follow = along_graph(graph.control, graph.successor, graph.start)
         return self._episodes(follow, belief, episodes, seed)
 
     def alpha_vectors(self) -> tuple[Floats, Ints]:

@@ -1,14 +1,13 @@
 """A plan from the backward DP or the point-based search."""
 
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from adaptctl.analysis.solving.contract import BestPlan, Curves, Question
-from adaptctl.analysis.solving.episodes import episode_steps
+from adaptctl.analysis.solving.episodes import along_graph, episode_costs
 from adaptctl.arrays import Floats, Ints
-from adaptctl.planning import rollout
 from adaptctl.planning.finite_horizon import first_stage
 from adaptctl.planning.scale import unavoidable_penalty
 from adaptctl.planning.solved import Solved, Stage
@@ -43,15 +42,35 @@ class StagedPlan(BestPlan):
         return self.question.costs.stated(self._solved.lower_q(self._in_range(belief))[0])
 
     def control(self, belief: Floats, step: int) -> int:
-        return int(rollout.planned_controls(self._solved, step, belief[None])[0])
+        return int(self._solved.controls(belief[None], step)[0])
 
     def advanced(self, belief: Floats, step: int, control: int, output: int) -> Floats:
-        pair = np.array([control * len(self.question.model.outputs) + output])
-        return rollout.advanced(self._solved.problem, step, belief[None], pair)[0]
+        return self._advanced(belief[None], step, np.array([control]), np.array([output]))[0]
+
+    def _advanced(self, sigmas: Floats, step: int, controls: Ints, outputs: Ints) -> Floats:
+        from adaptctl.planning.images import advanced  # SciPy's sparse module is slow to import
+
+        pairs = controls * len(self.question.model.outputs) + outputs
+        return advanced(self._solved.problem, step, sigmas, pairs)
 
     def episode_costs(self, belief: Floats, episodes: int, seed: int) -> Floats:
-        costs, steps = self.question.costs, episode_steps(self.question)
-        return rollout.episode_costs(self._solved, costs, belief, steps, episodes, seed)
+        solved, played = self._solved, (np.zeros(belief.size, bool), belief, episodes, seed)
+        if graph := solved.graph(belief):
+            return episode_costs(
+                self.question, along_graph(graph.control, graph.successor), *played
+            )
+
+        def follow(step: int, last: Any, outputs: Ints) -> tuple[Ints, Any]:
+            if step:
+                sigmas = self._advanced(last[0], step - 1, last[1], outputs)
+                controls = solved.controls(sigmas, step)
+            else:
+                sigmas = np.tile(belief, (len(outputs), 1))
+                controls = solved.controls(belief[None]).repeat(len(outputs))
+            return controls, (sigmas, controls)
+
+        width = max(len(vectors) for vectors, _ in solved.later)
+        return episode_costs(self.question, follow, *played, width)
 
     @cached_property
     def _first_stage(self) -> Stage:

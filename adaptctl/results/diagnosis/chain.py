@@ -16,7 +16,7 @@ from adaptctl.errors import InputError, suggest
 from adaptctl.formats.record import UNLISTED, check_new_file, replacing
 from adaptctl.markov.closed_class import CONVERGED, ClosedClass
 from adaptctl.markov.long_run import LongRun
-from adaptctl.results.diagnosis.describe import class_order, describe_chain
+from adaptctl.results.diagnosis.describe import describe_chain
 from adaptctl.results.diagnosis.result import StoredChain
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class ChainResult(StoredChain):
 
     @cached_property
     def _labels(self) -> list[int]:
-        return class_order(self._run)
+        return self._run.classes.closed_in_order()
 
     def _label(self, number: int) -> int:
         if number not in range(len(self._labels)):

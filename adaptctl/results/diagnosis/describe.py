@@ -23,12 +23,6 @@ MAX_DRAWN_STATES, MAX_DRAWN_MOVES = 60, 400
 SHOWN = 8  # items of a list in the summary
 
 
-def class_order(run: LongRun) -> list[int]:
-    """The labels of the closed classes, by their first states."""
-    closed = np.flatnonzero(run.classes.closed).tolist()
-    return sorted(closed, key=lambda k: run.classes.members(k)[0]) if closed[1:] else closed
-
-
 def describe_chain(
     run: LongRun,
     naming: Naming,
@@ -38,7 +32,7 @@ def describe_chain(
     steps: int = 0,
 ) -> StoredChain:
     """`steps` is the length of a run, against which the long run may be out of reach."""
-    classes, labels = run.classes, class_order(run)
+    classes, labels = run.classes, run.classes.closed_in_order()
     likeliest = sorted(range(len(labels)), key=lambda k: -run.chances.get(labels[k], -1.0))
     numbers = likeliest[:MAX_DESCRIBED]
     pieces: dict[str, list[Table]] = defaultdict(list)
