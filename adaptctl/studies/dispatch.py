@@ -53,9 +53,9 @@ class Dispatch:
         """Users' code always gets new processes: they read it afresh, and survive its crashes."""
         count, fork = min(workers or local_cores(), self.runs), False
         if self._backlog and not self._work.code:
-            fork = can_fork()
+            fork, slowest = can_fork(), max(STEP_SECONDS.values())
             guess = sum(
-                replicates.size * (RUN_SECONDS + job.steps * STEP_SECONDS.get(job.engine, 0))
+                replicates.size * (RUN_SECONDS + job.steps * STEP_SECONDS.get(job.engine, slowest))
                 for job, replicates, _ in self._backlog
             )
             self._rehearse(this_process())

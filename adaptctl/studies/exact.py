@@ -81,15 +81,16 @@ class Analysis:
         settled = all(second.error <= EIGENVALUE_ERROR for second in seconds)
         met = [are_converged(cost, variance, rate, run.deviation) for rate in (own, common)]
         reach = run.reach(design.run.steps)
+        ends = design.model.stops.any() and loop.objective.is_sum  # then no long run is paid for
         return np.array(
             [
-                *(figure.value for figure in (cost, variance, own, common)),
+                *(math.nan if ends else figure.value for figure in (cost, variance, own, common)),
                 *_sums(loop),
                 max(second.value for second in seconds) if settled else math.nan,
                 *(run.classes.primitive, run.classes.ergodic, run.chain.size),
                 max(figure.error for figure in (cost, own, common)),
                 np.all(met),
-                *(reach.settling_steps, reach.run_cost),
+                *(reach.settling_steps, None if ends else reach.run_cost),
                 *loop.policy.shortfall,
                 perf_counter() - began,
             ],

@@ -10,6 +10,7 @@ import numpy as np
 from adaptctl.loop.design import Design
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
+from adaptctl.scenario.matrices import model_table
 
 
 def digest(value: Any) -> str:
@@ -21,10 +22,9 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, Costs):
-        return value.row, value.table, value.final, value.discount
+        return value.stored_row, value.table, value.final, value.discount
     if isinstance(value, Model):
-        keys = vars(value).keys() - {"arbitrary_states", "sensing", "_sparse"} | {"parameters"}
-        return {key: getattr(value, key) for key in keys}
+        return model_table(value), getattr(value, "values", None), getattr(value, "function", None)
     return vars(value) if hasattr(value, "__dict__") else repr(value)
 
 

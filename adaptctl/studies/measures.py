@@ -109,6 +109,8 @@ class Experiment:
         self._design, self._measures, steps = design, measures, design.run.steps
         self._marks = curve_marks(design, measures)
         self._referee = Referee(design) if measures.regret else None
+        if self._referee and design.model.stops.any():
+            self._referee.give_up("the run's episodes start again")
         self._end = None if "plant" in design.components else end_of(design)
         self._fit = _slope_weights(self._marks)
         self._reusable = design.engine("compiled") == "compiled"
@@ -131,7 +133,7 @@ class Experiment:
             self._loop.restore(self._start, replicate)
             return self._loop
         design = self._design.replace(run={"replicate": replicate})
-        self._loop = Simulation(design, engine="compiled")
+        self._loop = Simulation(design, engine="compiled", episodes=True)
         self._logbook = Logbook(self._loop, only_the_end=True)
         self._start: dict[str, Any] = self._loop.snapshot() if self._reusable else {}
         return self._loop
@@ -172,7 +174,6 @@ class Experiment:
         ]
         rate = self._fit @ np.log(errors) if errors and min(errors) > 0 else math.nan
         least = math.nan if bound is None else bound.rmse(estimate)
-        ended = self._end is not None and self._end[loop.recent(1).state[0]]
         controller, late = (
             loop.parts.controller,
             self._curve.between(self._late[:-1], self._late[1:]),
@@ -180,8 +181,7 @@ class Experiment:
         return np.array(
             [
                 *self._costs(loop.total_cost, late.sum()),
-                paid.total if paid else math.nan,
-                loop.total_cost if ended else math.nan,
+                *self._sums(loop, paid),
                 referee.regret if referee else math.nan,
                 referee.optimum.cost if referee and referee.optimum else math.nan,
                 *(found.rmse, found.aligned_rmse, found.swapped, rate, least),
@@ -195,11 +195,19 @@ class Experiment:
             float,
         )
 
+    def _sums(self, loop: Simulation, paid: DiscountedSum | None) -> list[float]:
+        """The discounted and the total cost: from the start, or the mean of the episodes'."""
+        costs, episodes = self._design.costs, loop.episodes
+        if costs and episodes and episodes.count:
+            return [episodes.mean, math.nan] if costs.discount < 1 else [math.nan, episodes.mean]
+        ended = self._end is not None and self._end[loop.recent(1).state[0]]
+        return [paid.total if paid else math.nan, loop.total_cost if ended else math.nan]
+
     @cached_property
     def _has_bound(self) -> bool:
-        """The bound is for a fixed plant that follows the model, whose states are hidden."""
+        """The bound is for a fixed plant that follows the model for ever, with hidden states."""
         design = self._design
-        applies = not design.changes and "plant" not in design.components
+        applies = not (design.changes or "plant" in design.components or design.model.stops.any())
         hidden = design.estimator.method != "ls"
         return self._measures.cramer_rao and learns(design) and applies and hidden
 

@@ -116,7 +116,8 @@ class StudyPlan:
         key = f"{recipe.fingerprint}-{self._stamp}"
         if key not in self.jobs:
             self._check(design)
-            steps, engine = design.run.steps, design.engine("compiled")
+            steps = design.run.steps
+            engine = "episodes" if design.model.stops.any() else design.engine("compiled")
             job = Job(
                 key,
                 recipe,
@@ -136,7 +137,7 @@ class StudyPlan:
             return
         try:
             with redirect_stdout(sys.stderr):
-                Simulation(design, engine="compiled")
+                Simulation(design, engine="compiled", episodes=True)
         except InputError:
             raise
         except Exception as error:
@@ -150,7 +151,7 @@ class StudyPlan:
 def _kernels(design: Design) -> Hashable:
     controller = design.controller
     return (
-        design.engine("compiled"),
+        (design.engine("compiled"), bool(design.model.stops.any())),
         "none" if controller.method == "informed" else design.estimator.method,
         tuple(design.components),
         (design.model.family, len(design.model.states) == 2),

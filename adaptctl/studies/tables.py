@@ -161,7 +161,8 @@ class Tables:
     @cached_property
     def ranked_by(self) -> Objective:
         """The criterion, or its expectation, or the average: the first that every run has."""
-        learning = "error_rate" in self.by_run  # a sum from the start would miss what is learned
+        # A sum from the start would miss what is learned, unless episodes start again.
+        learning = "error_rate" in self.by_run and not self._plan.scenario.model.stops.any()
         for found in () if learning else (self.criterion, self.criterion.neutral):
             values = self.by_run.get(_column_of(found))
             out_of_reach = found.name == RATE and "reachable_cost" in self.by_run

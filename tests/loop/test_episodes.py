@@ -93,6 +93,13 @@ def test_a_diagnosis_says_that_its_long_run_comes_after_the_end():
     assert "nothing is paid once an episode has ended in 'gone'" in words
 
 
-def test_a_study_says_that_each_run_is_one_episode():
-    found = study(episodic(), {"run.steps": 200}, replicates=2, workers=1)
-    assert "A run is one episode" in " ".join(str(found).split())
+@pytest.mark.parametrize("learning", [{}, {"estimator.blur": 0.3}])
+def test_a_study_counts_no_step_after_an_end(learning):
+    settings = {"run.steps": 300} | learning
+    found = study(episodic(), settings, replicates=2, workers=1)
+    row, alone = found.to_pandas("runs").iloc[1], run(episodic(), settings | {"run.replicate": 1})
+    assert (row.average_cost, row.total_cost) == (alone.average_cost, alone.episodes.cost)
+    assert found.objective == "total_cost" and alone.episodes.count > 20
+    exact = study(episodic(), {"study.mode": "exact"}, workers=1)
+    assert exact.cells[0]["average_cost"] is None and exact.cells[0]["total_cost"] < 0
+    assert "total cost" in repr(exact) and exact.plots() is not None

@@ -206,10 +206,8 @@ def _caveats(study: StoredStudy) -> list[str]:
 def _legend(study: StoredStudy) -> list[str]:
     gamma = f"gamma = {number(study.gamma)}"
     sense = sense_note(study.costs_are_negated_rewards)
-    if any(TOTAL in cell for cell in study.cells[:1]):
-        sense = f" A run is one episode, and costs per step count the steps after its end.{sense}"
     if any(name in cell for cell in study.cells[:1] for name in (DISCOUNTED, TOTAL)):
-        sense = f" A discounted or total cost is added up from the start.{sense}"
+        sense = f" A discounted or total cost is added up from an episode's start.{sense}"
     if study.mode == "exact":
         return [
             "Long-run costs a step, with each policy planned on the true model. The certainty "
