@@ -42,7 +42,10 @@ def scenario_files(
         extras = file.model.model_dump(
             include={"initial_is", "missing", "uncertainty", "failed_checks"}, exclude_defaults=True
         )
-        model, costs = scenario.model, scenario.costs
+        # `cost.terminal` is kept apart from the step costs, or setting it would add it again.
+        terminal = file.cost.terminal
+        uncharged = scenario.with_settings({} if terminal is None else {"cost.terminal": None})
+        model, costs = scenario.model, uncharged.costs
         named = {"model": stated.get("model")}
         if source.model and costs and is_large(model) and model.outputs and not model.terminal:
             files[POMDP_FILE] = pomdp_text(model, replace(costs, final=0 * costs.final))
@@ -55,7 +58,7 @@ def scenario_files(
                 costs, model = costs_at(costs, model.stages.first), model.by_state
             step = step_table(costs, model)
             document["cost"] = {"step": step, "final": costs.final, "discount": costs.discount}
-            document["cost"] |= {"rewards": True} if costs.rewards else {}
+            document["cost"] |= {"terminal": terminal, "rewards": costs.rewards or None}
 
     # Defaults that follow from other settings stay open in a study, whose cells may change those.
     fixed = {*stated.get("controller", {})} if file.study.keys else None

@@ -178,3 +178,11 @@ def test_one_entry_rescales_the_rest_of_its_row():
 def test_bad_entries_are_refused(key, value, message):
     with pytest.raises(InputError, match=message):
         load("machine-repair", {key: value})
+
+
+def test_a_saved_terminal_cost_can_be_set_again():
+    model = Model([[0.9, 0.1], [0, 1]], states=["up", "down"], terminal=["down"])
+    first = Scenario(model, cost={"step": [1, 0], "terminal": 50})
+    saved = loads(first.to_toml())
+    assert saved.costs.at(0, 0, 1, 0) == 51 and saved.to_toml() == first.to_toml()
+    assert saved.with_settings({"cost.terminal": 7}).costs.at(0, 0, 1, 0) == 8

@@ -94,3 +94,10 @@ def test_a_recommendation_weighs_every_sensor():
 def test_other_estimators_refuse():
     with pytest.raises(InputError, match="takes one sensor"):
         adaptctl.load(PUMP, {"estimator.blur": 0.4, "estimator.method": "rpe"})
+
+
+def test_a_study_of_several_sensors_has_the_costs_of_its_runs():
+    scenario = Scenario(Model(MOVES, [Gaussian([0, 1])] * 2), COSTS, run={"steps": 200})
+    found = adaptctl.study(scenario, {"run.engine": "compiled"}, replicates=2, workers=1)
+    alone = adaptctl.run(scenario, {"run.replicate": 1, "run.engine": "compiled"})
+    assert not found.failed and found.to_pandas("runs").average_cost[1] == alone.average_cost
