@@ -84,11 +84,19 @@ def read_model(given: Table, base: Model | None = None) -> Model:
     return model
 
 
+def _is_matrix(given: Any) -> bool:
+    rows = given.values() if isinstance(given, Mapping) else given
+    return np.iterable(rows) and any(map(np.iterable, rows))
+
+
 def _with_intensities(given: Table, base: Model | None) -> Model:
     """A control that has a `transition` instead acts at once. A renewal starts from `initial`."""
     rates, at_once = given["intensity"], given.get("transition", {})
     states = given.get("states") or (base and base.states)
-    by_control = isinstance(rates, Mapping) and not set(rates) <= set(map(str, states or ()))
+    # A control may be named like a state, as a fit's "0" is; but a state's row holds only numbers.
+    by_control = isinstance(rates, Mapping) and (
+        not set(rates) <= set(map(str, states or ())) or all(map(_is_matrix, rates.values()))
+    )
     if not isinstance(at_once, Mapping) or (by_control and at_once.keys() & rates.keys()):
         raise InputError("intensity: takes the place of `transition`; give a control only one")
     named = [*(rates if by_control else [] if at_once else [ONLY_CONTROL]), *at_once]

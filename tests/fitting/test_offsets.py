@@ -78,6 +78,14 @@ def test_a_recent_log_need_not_begin_when_the_unit_was_new(fit):
     assert unit.belief.argmax() == 3
 
 
+def test_offsets_stay_with_a_model_in_continuous_time():
+    readings, paths, _ = fleet(3.0, seed=0, units=16)
+    times = [np.cumsum(np.resize([0.7, 1.13, 1.31], len(path))) for path in paths]
+    fit = adaptctl.fit(readings, states=4, time=times, restarts=1, **LIVES)
+    assert fit.scenario().model.intensity is not None and fit.scenario().model.offsets is not None
+    assert np.mean(fit.most_likely == np.concatenate(paths)) > 0.8
+
+
 def test_what_cannot_have_offsets_is_refused():
     with pytest.raises(InputError, match="8 units or more"):
         adaptctl.fit(fleet(1.0, 0, units=3)[0], states=2, offsets=True)

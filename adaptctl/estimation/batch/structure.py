@@ -125,7 +125,7 @@ def fit_structured(
     model = batch.model if timed is None else from_uniformised(batch.model, log.tick, timed)
     if structure.resets:
         model = _with_resets(model, np.flatnonzero(unseen))
-    model.time_step = step
+    model.time_step, model.offsets = step, batch.model.offsets
     if stages := batch.stages:
         model = from_per_stage(model, stages, model.initial @ entries(stages, from_new))
     return StructuredFit(batch, model)
@@ -236,7 +236,6 @@ def _with_resets(model: Model, unseen: np.ndarray) -> Model:
     structure: dict[str, Any] = model.structure | {"renewed": True}
     renewed = Model(transition, model.sensor, model.initial, **structure)
     renewed.intensity, renewed.usual_control = model.intensity, model.usual_control
-    renewed.offsets = model.offsets
     return renewed
 
 
