@@ -102,7 +102,8 @@ class Simulation:
     def recent(self, count: int) -> Trace:
         """The last steps: `count` of them, or as many as are still held."""
         places = np.arange(self.step - min(count, self.step, self._draws.size), self.step)
-        return Trace._make(column.take(places, mode="wrap") for column in self._plant.recent)
+        places &= self._draws.size - 1  # the ring's length is a power of two
+        return Trace._make(column.take(places, axis=0) for column in self._plant.recent)
 
     def truth(self) -> Model:
         """The plant's model at the present step."""

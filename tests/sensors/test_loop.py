@@ -51,9 +51,9 @@ def test_rml_and_online_em_learn_every_sensor():
 
 def test_both_drivers_and_a_saved_agent_agree(tmp_path):
     scenario = adaptctl.load(PUMP, {"estimator.blur": 0.4, "run.steps": 300})
-    compiled, simpy = (
-        Simulation(scenario, engine=e).trace_until(300) for e in ("compiled", "simpy")
-    )
+    loops = [Simulation(scenario, engine=engine) for engine in ("compiled", "simpy")]
+    compiled, simpy = (loop.trace_until(300) for loop in loops)
+    np.testing.assert_array_equal(loops[0].recent(40).output, compiled.output[-40:])
     for one, other in zip(compiled, simpy, strict=True):
         np.testing.assert_array_equal(one, other)
     agent, chosen = adaptctl.Agent(scenario), []
