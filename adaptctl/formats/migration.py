@@ -25,6 +25,7 @@ ADDED: tuple[str, ...] = (
     "controller.memory.readings",
     "controller.memory.survival",
     "controller.watched",
+    "controller.envelope",
     "controller.ahead.weight",
     "controller.ahead.offset",
     "estimator.prior.ceiling",

@@ -19,8 +19,6 @@ from adaptctl.planning.tables import reserve
 CAPACITY = 2048  # points of a chain, unless the caller asks for more
 # A chain's row holds a point's two coordinates, and then:
 STEEPNESS, CONTROL = 2, 3
-# The chains. A merge reads one chain of a pair and writes the other.
-VALUE, PROJECTION, SUMS, UNIONS = 0, 1, 2, 4
 
 
 class EnvelopeWork(NamedTuple):
@@ -28,18 +26,22 @@ class EnvelopeWork(NamedTuple):
 
     weight: Floats  # (entries,)
     offset: Floats  # (P, 2)
-    chains: Floats  # (6, capacity, 4)
+    value: Floats  # (capacity, 4), a chain
+    projection: Floats
+    sums: Floats  # (2, capacity, 4): a merge reads one of the two chains and writes the other
+    unions: Floats
 
 
 def new_envelope_work(problem: Problem, capacity: int = CAPACITY) -> EnvelopeWork:
     controls, states, outputs = problem.emission.shape
-    if states != 2:
-        return EnvelopeWork(np.zeros(1), np.zeros((1, 2)), np.zeros((6, 1, 4)))
     most = 1  # a bound on the chains, which keeps a short horizon's snapshots small
-    for _ in range(min(problem.horizon, 64)):
-        most = min(controls * (outputs * (most - 1) + 1), capacity)
-    chains = reserve(6, most if problem.horizon <= 64 else capacity, 4)
-    return EnvelopeWork(np.zeros(problem.source.size), np.zeros((controls, 2)), chains)
+    for _ in range(problem.horizon if states == 2 else 0):
+        if (most := min(controls * (outputs * (most - 1) + 1), capacity)) == capacity:
+            break
+    weight, chains = np.zeros(problem.source.size if states == 2 else 1), reserve(6, most, 4)
+    return EnvelopeWork(
+        weight, np.zeros((controls, 2)), chains[0], chains[1], chains[2:4], chains[4:]
+    )
 
 
 @inner
@@ -64,7 +66,7 @@ def _extend(chain: Floats, size: int, first: float, second: float, control: floa
 @inner
 def _project(problem: Problem, work: EnvelopeWork, pair: int, size: int) -> int:
     """G[u, y] times each vector of the value function."""
-    value, projection = work.chains[VALUE], work.chains[PROJECTION]
+    value, projection = work.value, work.projection
     g00 = g01 = g10 = g11 = 0.0
     for e in range(problem.start[pair], problem.start[pair + 1]):
         cell, weight = 2 * problem.source[e] + problem.target[e], work.weight[e]
@@ -120,23 +122,23 @@ def back_up_chain(
 ) -> tuple[int, int]:
     """Replace W_{n-1} by W_n. Gives its size, or -1 without room or budget, and the work done."""
     controls, _, outputs = problem.emission.shape
-    chains, capacity = work.chains, work.chains.shape[1]
-    projection, united = chains[PROJECTION], 0
+    value, projection, sums, unions = work.value, work.projection, work.sums, work.unions
+    capacity, united = len(value), 0
     spent = 10 * controls * outputs * (outputs + 5) * size
     if spent > budget:
         return -1, 0
     if n == 1:
-        chains[VALUE, 0, 0], chains[VALUE, 0, 1] = problem.final[0], problem.final[1]
+        value[0, 0], value[0, 1] = problem.final[0], problem.final[1]
     if n == 1 or problem.discount < 1:
         weigh(problem, problem.horizon - n, work.weight, work.offset)
     for u in range(controls):
-        total, summed = chains[SUMS], 1
+        total, summed = sums[0], 1
         total[0, 0], total[0, 1] = work.offset[u, 0], work.offset[u, 1]
         for y in range(outputs):
             projected = _project(problem, work, u * outputs + y, size)
             if summed + projected - 1 > capacity:
                 return -1, 0
-            merged, count, a, b = chains[SUMS + (y + 1) % 2], 0, 0, 0
+            merged, count, a, b = sums[(y + 1) % 2], 0, 0, 0
             while a < summed and b < projected:
                 first, second = total[a, 0] + projection[b, 0], total[a, 1] + projection[b, 1]
                 count = _extend(merged, count, first, second, 0.0)
@@ -150,7 +152,7 @@ def back_up_chain(
 
         if united + summed > capacity:
             return -1, 0
-        union, merged = chains[UNIONS + u % 2], chains[UNIONS + (u + 1) % 2]
+        union, merged = unions[u % 2], unions[(u + 1) % 2]
         count = a = b = 0
         while a < united or b < summed:
             if b == summed or (a < united and union[a, 0] <= total[b, 0]):
@@ -163,12 +165,12 @@ def back_up_chain(
         united = count
 
     absolute, relative = pruning_tolerance(problem.scale)
-    return _thin(chains[UNIONS + controls % 2], united, chains[VALUE], absolute, relative), spent
+    return _thin(unions[controls % 2], united, value, absolute, relative), spent
 
 
 @inner
 def write_chain(work: EnvelopeWork, vectors: Floats, controls: Ints) -> None:
-    value = work.chains[VALUE]
+    value = work.value
     for k in range(controls.size):
         vectors[k, 0], vectors[k, 1], controls[k] = value[k, 0], value[k, 1], value[k, CONTROL]
 
@@ -178,7 +180,7 @@ def plan_two_states(problem: Problem, work: EnvelopeWork, vectors: Floats) -> in
     """Write W_{K-1} into the first rows of `vectors`. Gives their number, or -1 without room."""
     if problem.final.size != 2:
         return -1
-    value, size = work.chains[VALUE], 1
+    value, size = work.value, 1
     value[0, 0], value[0, 1] = problem.final[0], problem.final[1]
     for n in range(1, problem.horizon):
         size = back_up_chain(problem, work, n, size, math.inf)[0]
