@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from adaptctl._numba.jit import kernel
 from adaptctl.arrays import Floats, Ints
+from adaptctl.model.moves import spans
 
 Indices = NDArray[np.uint32]  # unsigned, so that kernels need not test for negative ones
 MAX_EDGES = 20_000_000  # in a stored matrix that stands in for a shift
@@ -200,7 +201,7 @@ class Chain:
         window, row = window[source], control * self.states + state[source]
         begin = self.first[row].astype(np.int64)
         length = self.first[row + 1] - begin
-        entry = np.repeat(begin + length - np.cumsum(length), length) + np.arange(length.sum())
+        entry = spans(begin, length)[1]
         weight = np.repeat(self.policy[window, control], length) * self.weight[entry]
         return np.repeat(source, length), np.repeat(window, length), entry, weight
 

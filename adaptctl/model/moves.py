@@ -11,6 +11,13 @@ from adaptctl.errors import InputError
 from adaptctl.model import checks
 
 
+def spans(begins: Ints, lengths: Ints) -> tuple[Ints, Ints]:
+    """Ranges laid end to end: where each begins among them all, and their members."""
+    first = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=first[1:])
+    return first, np.arange(first[-1]) + (begins - first[:-1]).repeat(lengths)
+
+
 class Moves(NamedTuple):
     """Compressed sparse rows: those of control u and state i begin at `start[u * N + i]`."""
 
@@ -58,12 +65,6 @@ class Moves(NamedTuple):
         """(P, N): of a value for each move."""
         sums = np.bincount(self.rows(), values, len(self.start) - 1)
         return np.asarray(sums, np.float64).reshape(-1, self.states)
-
-    def selected(self, rows: Ints) -> tuple[Ints, Ints]:
-        """Where each of these rows begins once they are put end to end, and their moves."""
-        sizes = self.start[rows + 1] - self.start[rows]
-        start = np.append(0, sizes.cumsum())
-        return start, np.arange(start[-1]) + np.repeat(self.start[rows] - start[:-1], sizes)
 
     def ending_in(self, terminal: Bools, renewed: bool) -> "Moves":
         """Terminal states become absorbing; if they are `renewed`, only those with an empty row."""

@@ -71,12 +71,6 @@ def flat_cells(problem: Problem) -> Ints:
     return np.ravel_multi_index(cells, (controls, states, states))
 
 
-def moves_of(problem: Problem) -> Moves:
-    controls, states, _ = problem.emission.shape
-    cells, entries = np.unique(flat_cells(problem), return_index=True)
-    return Moves.at(cells, move_probabilities(problem, entries), controls, states)
-
-
 @inner
 def weigh(problem: Problem, stage: int, weight: Floats, offset: Floats) -> None:
     """Fill in one stage's entries of G and its offset (P, N), from the present model."""

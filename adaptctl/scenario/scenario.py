@@ -23,8 +23,7 @@ from adaptctl.policies.settings import ControllerSettings
 from adaptctl.policies.temperature import default_temperatures
 from adaptctl.scenario import schema
 from adaptctl.scenario.exploration import episodic, exploration_of
-from adaptctl.scenario.guess import flat_guess, seeing_costs, unknown_model
-from adaptctl.scenario.knowledge import first_guess
+from adaptctl.scenario.guess import first_guess, flat_guess, seeing_costs, unknown_model
 from adaptctl.scenario.matrices import Table, model_table, read_costs, read_model, step_table
 from adaptctl.scenario.overrides import as_settings, overridden, split_key
 from adaptctl.scenario.parameters import read_tied_model

@@ -4,8 +4,7 @@ A file is named by a digest of all that its plan depends on, the source code inc
 model, cost or setting finds no stale plan, and a scenario that was moved or copied finds its own.
 """
 
-import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -22,33 +21,17 @@ from adaptctl.loop.design import Design
 from adaptctl.model.cells import with_missing_cell
 from adaptctl.model.large import is_large
 from adaptctl.planning.long_run import PolicyGraph
-from adaptctl.scenario.matrices import model_table
+from adaptctl.scenario.digest import digest
 
 MOST_PLANS = 200  # past this, those unused for longest go
 
 Plan = tuple[dict[str, Any], dict[str, np.ndarray]]  # plain facts, and arrays
 
 
-def _bytes_of(value: Any) -> Iterator[bytes]:
-    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
-        yield from (f"{value.dtype}{value.shape}".encode(), value.tobytes())
-    elif isinstance(value, Mapping | list | tuple | np.ndarray):
-        yield f"[{len(value)}".encode()
-        for item in value.items() if isinstance(value, Mapping) else value:
-            yield from _bytes_of(item)
-    else:
-        yield f"{value!r},".encode()
-
-
 def _stored(design: Design, plan: Callable[[], Plan]) -> Plan:
-    costs, digest = design.costs, hashlib.sha256()
-    assert costs is not None
-    prices = costs.stored_row, costs.table, costs.final, costs.discount
-    settings = design.controller.model_dump(), design.timing.model_dump(), design.missing
-    code = plan.__qualname__, source_stamp("scenario")
-    for part in _bytes_of((code, model_table(design.model), prices, settings)):
-        digest.update(part)
-    file = cache_folder() / "plans" / f"{digest.hexdigest()[:32]}.npz"
+    task = design.model, design.costs, design.controller, design.timing, design.missing
+    name = digest((plan.__qualname__, source_stamp("scenario"), task))
+    file = cache_folder() / "plans" / f"{name}.npz"
     with suppress(InputError):  # it is not there, or is damaged
         found = read_checkpoint(file)
         with suppress(OSError):

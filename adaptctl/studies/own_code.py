@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from adaptctl.errors import InputError
-from adaptctl.studies.fingerprint import digest
+from adaptctl.scenario.digest import digest
 
 _INSTALLED = ("site-packages", "dist-packages")
 _FIRST_SEEN: dict[str, str] = {}

@@ -13,10 +13,11 @@ from adaptctl.loop.design import Design
 from adaptctl.loop.simulation import Simulation
 from adaptctl.model.stakes import cost_scale
 from adaptctl.progress import Progress
+from adaptctl.scenario.digest import digest
 from adaptctl.scenario.scenario import Scenario
 from adaptctl.studies.cells import Values, cell_values, describe, replicate_count, settings_of
 from adaptctl.studies.exact import check_exact
-from adaptctl.studies.fingerprint import digest, fingerprint
+from adaptctl.studies.fingerprint import fingerprint
 from adaptctl.studies.measures import Measures, curve_marks
 from adaptctl.studies.own_code import Code, code_of
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.markov.chain import totals
+from adaptctl.model.moves import spans
 from adaptctl.planning.long_run.penalties import DEAR
 from adaptctl.planning.long_run.policy_iteration import policy_iteration, unbiased
-from adaptctl.planning.long_run.process import Process, in_any, spans
+from adaptctl.planning.long_run.process import Process, in_any
 from adaptctl.planning.long_run.work import WorkCounter
 
 EPSILON = 2.0**-52

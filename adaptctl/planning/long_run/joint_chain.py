@@ -9,9 +9,10 @@ import numpy as np
 
 from adaptctl.arrays import Bools, Ints
 from adaptctl.markov.chain import totals
+from adaptctl.model.moves import spans
 from adaptctl.planning.long_run.graph import MISSING, PolicyGraph
 from adaptctl.planning.long_run.problem import LongRunProblem
-from adaptctl.planning.long_run.process import Process, spans
+from adaptctl.planning.long_run.process import Process
 from adaptctl.planning.long_run.work import WorkCounter
 
 TINY = 2.0**-1022

@@ -12,14 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from adaptctl.arrays import Bools, Floats, Ints
+from adaptctl.model.moves import spans
 from adaptctl.planning.long_run.certainty import at_law, equivalents
-
-
-def spans(begins: Ints, lengths: Ints) -> tuple[Ints, Ints]:
-    """Ranges laid end to end: where each begins among them all, and their members."""
-    first = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=first[1:])
-    return first, np.arange(first[-1]) + (begins - first[:-1]).repeat(lengths)
 
 
 def in_any(rows: Bools) -> Bools:

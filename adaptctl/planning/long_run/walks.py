@@ -10,10 +10,10 @@ import numpy as np
 
 from adaptctl._numba.jit import inner, kernel
 from adaptctl.arrays import Bools, Floats, Ints
+from adaptctl.model.moves import spans
 from adaptctl.planning.long_run.certainty import equivalents
 from adaptctl.planning.long_run.point_based import FLOOR, Tilt, new_tilt, predict, tilt_moves
 from adaptctl.planning.long_run.problem import LongRunProblem, StepTables
-from adaptctl.planning.long_run.process import spans
 from adaptctl.planning.long_run.work import WorkCounter
 
 EXPLORATION = 0.1  # the chance of a random control

@@ -287,9 +287,7 @@ def _messages(loop: Simulation) -> dict[str, dict[str, int]] | None:
 
 def _tables(runner: Runner, names: Model) -> dict[str, Table]:
     rows, curve = runner.logbook.rows, runner.curves["main"]
-    kinds = {"step": np.int64} | dict.fromkeys(
-        ("reason", "skipped", "primitive", "ergodic"), object
-    )
+    kinds = {"step": np.int64} | dict.fromkeys(_NOT_NUMBERS, object)
     keys = [key for key in rows[-1] if key not in ("estimate", "truth")]
     log = {key: np.array([row.get(key) for row in rows], kinds.get(key, float)) for key in keys}
     tables = {"diagnostics": log, "costs": {"step": curve.marks, "total": curve.totals}}

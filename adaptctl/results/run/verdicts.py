@@ -11,7 +11,7 @@ from adaptctl.loop.simulation import Simulation
 from adaptctl.markov.closed_class import Effort
 from adaptctl.markov.long_run import LongRun
 from adaptctl.markov.matrix import matrix_chain
-from adaptctl.model.stakes import cost_scale
+from adaptctl.model.stakes import cost_scale, mean_excess
 from adaptctl.results.run.result import LastPlan
 from adaptctl.runs.runner import Runner
 
@@ -49,13 +49,7 @@ def _plant_alone(loop: Simulation) -> LongRun | None:
     uses = uses.reshape(controls, states)
     shares = np.where(uses.any(axis=0), uses, uses.sum(axis=1, keepdims=True))
     shares = shares / shares.sum(axis=0)
-    by_output = costs.table[costs.row]
-    by_move = (
-        (by_output * model.emission[:, None]).sum(axis=3)
-        if costs.depend_on_output
-        else by_output[..., 0]
-    )
-    expected = (model.transition * by_move).sum(axis=2)
+    expected = mean_excess(model, costs) + costs.table.min()
     # In a state that was not seen, a forbidden control must not count.
     paid = np.where(uses.any(axis=0), (shares * expected).sum(axis=0), expected.min(axis=0))
     matrix = np.einsum("ux,uxj->xj", shares, model.transition)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from adaptctl._numba.jit import inner, kernel, subroutine
 from adaptctl.arrays import Floats, Int32s, Ints
-from adaptctl.model.moves import Moves
+from adaptctl.model.moves import Moves, spans
 from adaptctl.planning.tables import reserve
 
 Slots = NDArray[np.uint32]  # indexing with an unsigned number needs no test of its sign
@@ -94,7 +94,8 @@ def new_blocks(
         home = int(block[-1]) + 1
         state, block = np.append(state, support), np.append(block, np.full(support.size, home))
 
-    start, move = moves.selected((np.arange(controls)[:, None] * states + state).ravel())
+    own = (np.arange(controls)[:, None] * states + state).ravel()
+    start, move = spans(moves.start[own], np.diff(moves.start)[own])
     rows = np.arange(controls)[:, None] * state.size + np.arange(state.size + 1)
     blocks = Blocks(
         block.searchsorted(np.arange(block[-1] + 2)),
