@@ -15,7 +15,7 @@ from adaptctl.estimation.online.contract import HIDDEN
 from adaptctl.formats.checkpoint import read_checkpoint, write_checkpoint
 from adaptctl.inference.modelled_log import offset_filter
 from adaptctl.loop import protocols
-from adaptctl.loop.episodes import check_episodes, end_episode, restarter
+from adaptctl.loop.episodes import check_episodes, end_episode, restarter, show_first_state
 from adaptctl.loop.identity import check_same_parts, described
 from adaptctl.loop.noise import Role, stream
 from adaptctl.loop.outputs import by_name, checked_index, checked_output, indexed_output
@@ -75,6 +75,19 @@ class Agent:
     def _seek(self) -> None:
         run = self.scenario.run
         self._noise = stream(run.seed, run.replicate, Role.CONTROL, self._draws)
+
+    def start_in(self, state: str | int) -> str:
+        """For an MDP: tell it the first state, or an episode's, and get the first control."""
+        model = self.scenario.model
+        if not self.scenario.guess.is_observed or "controller" in self._own:
+            raise InputError("state: only the built-in controller of an MDP is told the first one")
+        first = checked_index(by_name(state, model.states, "state"), len(model.states), "the state")
+        if self._controller.optimises:
+            show_first_state(self._controller, first)
+            if self._chosen is not None:  # choose again, with the same draw
+                self._draws, self._chosen = self._draws - 1, None
+                self._seek()
+        return self.act()
 
     def act(self) -> str:
         """The name of the control to apply. It stays the same until an output is observed."""

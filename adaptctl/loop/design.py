@@ -104,6 +104,12 @@ class Design:
         return [sentence for sentence, holds in found.items() if holds]
 
     @property
+    def shows_first_state(self) -> bool:
+        """Whether a planning controller is told the first state, as that of an MDP is."""
+        observed = self.model.is_observed and self.guess.is_observed and not self.departures()
+        return observed and self.initial_is == "before-first-control" and self.optimises
+
+    @property
     def known_costs(self) -> Costs | None:
         """Those that the learner is given; None if it has to learn them."""
         learned = self.estimator.learns_costs and self.controller.method != "informed"

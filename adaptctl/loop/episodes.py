@@ -41,6 +41,10 @@ def restarter(fresh: Policy) -> Callable[[], None]:
     return getattr(fresh, "restart", None) or partial(fresh.restore, fresh.snapshot())
 
 
+def show_first_state(policy: Policy, state: int) -> None:
+    policy.observe_first(state, np.eye(1, len(policy.setup.model.states), state)[0])
+
+
 def end_episode(estimator: object, policy: Policy, control: int, cost: float) -> None:
     """Tell a learner of a step that reached a terminal state."""
     if isinstance(estimator, BayesianEstimator):
@@ -52,10 +56,10 @@ def end_episode(estimator: object, policy: Policy, control: int, cost: float) ->
 class EpisodeDriver:
     """Nothing is delayed, so a step needs no messages."""
 
-    def __init__(self, design: Design, parts: Parts) -> None:
+    def __init__(self, design: Design, parts: Parts, shows_first: bool) -> None:
         if not design.timing.instant or design.timing.log_messages:
             raise InputError("timing: is not supported with model.terminal")
-        self._design, self._parts = design, parts
+        self._design, self._parts, self._shows_first = design, parts, shows_first
         self._restart = restarter(parts.controller)
         self.age, self.paid = 0, 0.0  # of the episode under way
         self.count, self.steps = 0, 0  # of those that ended
@@ -79,6 +83,8 @@ class EpisodeDriver:
                 state.clock["state"] = sample_index(design.model.initial, noise.random())
                 end_episode(estimator, policy, control, cost)
                 self._restart()
+                if self._shows_first:
+                    show_first_state(policy, state.state)
                 continue
             output = screen(control, output)
             if learns and estimator.update(control, output, HIDDEN, HIDDEN, cost):

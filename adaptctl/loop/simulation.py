@@ -11,7 +11,7 @@ import numpy as np
 from adaptctl.errors import InputError
 from adaptctl.loop.compiled import advance_compiled
 from adaptctl.loop.design import Design
-from adaptctl.loop.episodes import EpisodeDriver, check_episodes
+from adaptctl.loop.episodes import EpisodeDriver, check_episodes, show_first_state
 from adaptctl.loop.noise import Role, stream
 from adaptctl.loop.parts import new_parts, own_objects
 from adaptctl.loop.plant import Trace
@@ -38,17 +38,19 @@ class Simulation:
     ) -> None:
         """`own` holds users' objects by role; `engine` replaces "auto", `policy` the design's.
 
-        With `episodes` the plant starts again after a terminal state, and does not stay in it.
+        With `episodes` the plant starts again after a terminal state, and an MDP shows its first
+        state. Without, it is the loop that the joint chain describes.
         """
         self.design, self.own = design, own_objects(design, own or {})
         if self.own and design.run.engine == "compiled":
             raise InputError(f'run.engine: your own {next(iter(self.own))} needs "simpy" or "auto"')
         self.engine = design.engine(engine) if not self.own else "simpy"
+        self._shows_first = episodes and design.shows_first_state and not self.own
         if episodes := episodes and bool(design.model.stops.any()):
             check_episodes(design, self.own)
             self.engine = "episodes"
         self.parts = new_parts(design, self.own, policy)
-        self.episodes = EpisodeDriver(design, self.parts) if episodes else None
+        self.episodes = EpisodeDriver(design, self.parts, self._shows_first) if episodes else None
         self._plant = self.parts.plant.state
         self._draws = np.zeros(self._plant.recent.cost.size)
         self._told_at = _change_steps(design) if design.controller.method == "informed" else []
@@ -57,6 +59,8 @@ class Simulation:
     def _seek(self, replicate: int) -> None:
         self.replicate = replicate
         self.parts.plant.seek(replicate)
+        if self._shows_first and not self.step:
+            show_first_state(self.parts.controller, self._plant.state)
         self._stream = stream(self.design.run.seed, replicate, Role.CONTROL, self.step)
         self.processes = None
         if self.engine == "simpy":

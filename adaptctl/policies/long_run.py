@@ -198,7 +198,8 @@ class LongRunPolicy(TemperedPolicy):
                 self.solution = found
                 self.shortfall[:] = (0, 0.0) if found.converged else (1, found.gap)
                 planned = self._proven(found, thresholds)
-                if self.explores or not self._full:  # it meets beliefs that the graph never does
+                may_see_start = model.is_observed and np.count_nonzero(model.initial) > 1
+                if self.explores or not self._full or may_see_start:  # beliefs off the graph
                     planned = planned._replace(vectors=found.wide_vectors())
                 self._deliver(planned, seen, found.problem)
         self.memory.clock["stage"] = DELIVERED

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adaptctl import Agent, Costs, InputError, Model, Scenario, diagnose, run, study
+from adaptctl import Agent, Costs, InputError, Model, Scenario, diagnose, run, solve, study
 from adaptctl.loop.simulation import Simulation
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -103,3 +103,21 @@ def test_a_study_counts_no_step_after_an_end(learning):
     exact = study(episodic(), {"study.mode": "exact"}, workers=1)
     assert exact.cells[0]["average_cost"] is None and exact.cells[0]["total_cost"] < 0
     assert "total cost" in repr(exact) and exact.plots() is not None
+
+
+@pytest.mark.parametrize("controller", [{}, {"horizon": 2, "window": 2, "temperature": 0}])
+def test_an_mdp_shows_its_first_state(controller):
+    """Each state has its own free control, and either control ends the episode."""
+    names = {"states": ["a", "b", "end"], "controls": ["left", "right"]}
+    ending = Model([[[0, 0, 1]] * 3] * 2, None, [0.7, 0.3, 0], terminal=["end"], **names)
+    scenario = Scenario(ending, Costs.of([[1, 5, 0], [5, 2, 0]]), controller=controller)
+    found = run(scenario, {"run.steps": 200})
+    trace = found.to_pandas()
+    assert set(zip(trace.state, trace.control, strict=True)) == {("a", "left"), ("b", "right")}
+    assert found.optimum == pytest.approx(1.3) == solve(scenario).value()
+    agent = Agent(scenario)
+    assert [agent.start_in("b"), agent.end_episode(), agent.start_in("a")][::2] == ["right", "left"]
+    lasting = Model([np.eye(3)] * 2, None, [0.7, 0.3, 0], **names)
+    scenario = Scenario(lasting, scenario.costs, controller=controller, run={"steps": 3})
+    runs = study(scenario, replicates=12, workers=1).to_pandas("runs")
+    assert set(runs.average_cost) == {1, 2} and not runs.regret.any()

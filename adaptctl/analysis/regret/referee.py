@@ -43,11 +43,14 @@ class Referee:
 
     def __init__(self, design: Design, own: Iterable[str] = ()) -> None:
         self.optimum: Optimum | None = None
+        self._shows_first = design.shows_first_state and not own
         self.why_not = _why_not(design, {*own, *design.components})
         if not self.why_not:
             try:
                 task = design.model, design.costs, design.missing, design.controller.gamma
-                self.optimum = _optimum(pickle.dumps((*task, EFFORT[design.run.diagnostics])))
+                self.optimum = _optimum(
+                    pickle.dumps((*task, EFFORT[design.run.diagnostics], self._shows_first))
+                )
             except InputError as error:
                 self.why_not = f"the best policy cannot be found ({error})"
         self.replay = self.optimum.replay if self.optimum else None
@@ -62,6 +65,8 @@ class Referee:
 
     def __call__(self, first: int, block: Trace) -> None:
         if self.replay and self.state:
+            if self._shows_first and not first:
+                self.state.sigma[:] = np.arange(self.state.sigma.size) == block.state[0]
             dense = int(np.clip(2 ** int(math.log2(DENSE_WORK / self.replay.work)), *DENSE_STEPS))
             self.replay.advance(self.state, block.control, block.output, first, dense)
 
@@ -95,7 +100,7 @@ def _optimum(task: bytes) -> Optimum:
     """The arguments come pickled, so that a study's cells and replicates share one solution."""
     model: Model
     costs: Costs
-    model, costs, missing, gamma, effort = pickle.loads(task)
+    model, costs, missing, gamma, effort, shows_first = pickle.loads(task)
     seen = with_missing_cell(discretised(model, chosen_thresholds(model)), missing)
 
     def solved(costs: Costs) -> long_run.LongRunSolution:
@@ -110,4 +115,12 @@ def _optimum(task: bytes) -> Optimum:
     vectors = (own.plan if problem.is_stationary else long_run.replan(problem)).vectors
     problem = own.problem if problem.is_stationary else problem
     replay = FilterReplay(model, problem, np.unique(vectors, axis=0)) if close else None
+    if shows_first and undiscounted.problem.ends:
+        from adaptctl.analysis.solving.contract import Question
+        from adaptctl.analysis.solving.observed import ObservedPlan
+
+        best = ObservedPlan(
+            Question(model, replace(costs, discount=1.0), math.inf, gamma, model.initial)
+        )
+        return Optimum(best.value(model.initial), best.bound, best.criterion, replay)
     return Optimum(undiscounted.value, undiscounted.bound, undiscounted.criterion.value, replay)
