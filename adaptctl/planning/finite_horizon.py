@@ -5,13 +5,18 @@ import numpy as np
 from adaptctl.arrays import Floats
 from adaptctl.errors import InputError
 from adaptctl.planning.exact.value_iteration import DEFAULT_BUDGET, ExactPlanner
-from adaptctl.planning.moving_horizon import Mode, last_stage_within, past_budget
+from adaptctl.planning.moving_horizon import (
+    MAX_EXACT_STATES,
+    Mode,
+    check_exact,
+    last_stage_within,
+    past_budget,
+)
 from adaptctl.planning.problem import Problem
 from adaptctl.planning.solved import Solved, Stage
 from adaptctl.progress import Progress, silent
 
 WORK = 1e10  # of the search, at effort 1
-MAX_EXACT_STATES = 10_000  # a witness LP has a row and a column for each
 
 
 def solve_finite(
@@ -27,7 +32,7 @@ def solve_finite(
     wanted = problem.horizon - 1  # one step of lookahead stands in for the last and largest stage
     known: list[Stage] = [(problem.final[None], np.array([-1]))]
     if wanted and (mode == "exact" or (mode == "auto" and belief.size <= MAX_EXACT_STATES)):
-        _check_exact(problem)
+        check_exact(problem)
         progress("Planning exactly", 0, None)
         exact = ExactPlanner(problem, DEFAULT_BUDGET if budget is None else budget, mode == "auto")
         if (done := exact.plan(wanted)) < wanted:
@@ -49,20 +54,12 @@ def solve_finite(
     return Solved(problem, later + known, search, first)
 
 
-def _check_exact(problem: Problem) -> None:
-    if problem.final.size > MAX_EXACT_STATES:
-        raise InputError(
-            f"controller.planner: exact planning takes at most {MAX_EXACT_STATES:,} states, and "
-            f'the model has {problem.final.size:,}. Set controller.planner = "auto"'
-        )
-
-
 def first_stage(solved: Solved, budget: int | None = None) -> Stage:
     """The vectors of the whole horizon, which an exact solve leaves until they are asked for."""
     if (made := solved.first_stage()) is not None:
         return made
     horizon = solved.problem.horizon
-    _check_exact(solved.problem)
+    check_exact(solved.problem)
     exact = ExactPlanner(solved.problem, 10 * (DEFAULT_BUDGET if budget is None else budget))
     if exact.plan(horizon) < horizon:
         raise InputError(

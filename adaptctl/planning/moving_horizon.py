@@ -20,6 +20,7 @@ LEARNING_BUDGET = 300_000_000  # the default for a learner, which makes hundreds
 FULL_PLANS = 5  # by default, a run's exact plans at the full budget may cost this many budgets
 THRIFT = 50  # a retry gets this many times less than the budget
 LONGEST_PAUSE = 32
+MAX_EXACT_STATES = 10_000  # a witness LP has a row and a column for each
 
 
 class Replan(NamedTuple):
@@ -28,6 +29,14 @@ class Replan(NamedTuple):
     vectors: Floats  # W_{K-1}, as disutilities
     exact: bool
     gap: float  # each Q is too high by at most this, in cost units, at every belief
+
+
+def check_exact(problem: Problem) -> None:
+    if problem.final.size > MAX_EXACT_STATES:
+        raise InputError(
+            f"controller.planner: exact planning takes at most {MAX_EXACT_STATES:,} states, and "
+            f'the model has {problem.final.size:,}. Set controller.planner = "auto"'
+        )
 
 
 def past_budget(planner: ExactPlanner) -> InputError:
@@ -55,6 +64,10 @@ class Planner:
     def __init__(
         self, problem: Problem, mode: Mode = "auto", budget: int | None = None, learns: bool = False
     ) -> None:
+        if mode == "auto" and problem.final.size > MAX_EXACT_STATES:
+            mode = "point-based"
+        elif mode == "exact" and problem.horizon > 1:
+            check_exact(problem)
         self.problem, self.mode, self._auto = problem, mode, mode == "auto"
         usual = LEARNING_BUDGET if learns and self._auto else DEFAULT_BUDGET
         self._budget = usual if budget is None else budget
