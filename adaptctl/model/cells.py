@@ -11,6 +11,8 @@ import numpy as np
 from adaptctl._numba.jit import inner, kernel
 from adaptctl._numba.variants import unless_given
 from adaptctl.arrays import Floats
+from adaptctl.errors import InputError
+from adaptctl.model.checks import MAX_ENTRIES
 from adaptctl.model.families import CATEGORICAL
 from adaptctl.model.families.categorical import Categorical
 from adaptctl.model.families.contract import LEVEL
@@ -93,6 +95,11 @@ def discretised(model: Model, thresholds: Floats) -> Model:
         masses = sensor_cells.cell_masses(model.sensing, len(model.controls), thresholds)
         return model.with_sensor(
             Categorical(masses, sensor_cells.names(thresholds, model.sensing, model.states))
+        )
+    if (entries := len(model.controls) * len(model.states) * (len(thresholds) + 1)) > MAX_ENTRIES:
+        raise InputError(
+            f"thresholds: {len(thresholds) + 1:,} cells of the readings need {entries:,} matrix "
+            f"entries; the limit is {MAX_ENTRIES:,}. State fewer as controller.thresholds"
         )
     table = np.empty((1, len(model.states), len(thresholds) + 1))
     fill_cell_probabilities(model.sensing, thresholds, table)

@@ -1,7 +1,7 @@
 """Learning runs on larger models
 
-Runs take 50,000 steps on SimPy at horizon 10, window 3 and temperature 0.05, from a blur of 0.3, with
-3 controls and 4 outputs. A banded plant moves up to two states at a step, and a dense one anywhere.
+Runs take 50,000 steps on SimPy at horizon 10, window 3 and temperature 0.05, from a blur of 0.3,
+with 3 controls and 4 outputs. A banded plant moves up to two states a step, a dense one anywhere.
 Times are of the whole `run`, over that of machine-repair. Release 0.1.0's were recorded in the same
 way, and its costs on the same seeds. Plans that differ at all soon part two runs, whose costs then
 differ by a few percent, so costs are pooled. The sparse runs have default settings.

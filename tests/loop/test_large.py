@@ -129,6 +129,13 @@ def test_other_estimators_are_refused(method):
         Simulation(twins(estimator={"method": method})[1])
 
 
+def test_a_cell_for_each_of_many_levels_is_refused():
+    model = Model([sparse.eye_array(LARGE)] * 2, Gaussian(np.arange(LARGE), np.ones(LARGE)))
+    costs = Costs.of(np.eye(2, LARGE), discount=0.5)
+    with pytest.raises(InputError, match=r"State fewer as controller\.thresholds"):
+        Agent(Scenario(model, costs))
+
+
 def test_a_state_that_was_saved_densely_carries_on(monkeypatch):
     guess, settings = embedded(small_model(2), 120), EstimatorSettings(method="online-em")
     new = BuiltInEstimator(settings, guess)
