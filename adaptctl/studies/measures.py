@@ -167,9 +167,11 @@ class Experiment:
         loop.advance(design.run.steps, sink)
 
         estimate = loop.estimated_parameters()
-        found = compare(estimate, loop.truth())
+        found = compare(estimate, loop.truth(), loop.start)
         errors = [
-            parameter_rmse(relabelled(then, found.order) if found.swapped else then, truth)
+            parameter_rmse(
+                relabelled(then, found.order) if found.swapped else then, truth, loop.start
+            )
             for then, truth in history
         ]
         rate = self._fit @ np.log(errors) if errors and min(errors) > 0 else math.nan
