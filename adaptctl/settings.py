@@ -43,7 +43,7 @@ class Settings(BaseModel):
                 keys, cause = _explain(cls, fault)
                 faults.setdefault(".".join(filter(None, [table, *keys])), []).append(cause)
             lines = [
-                f"{place}: " * bool(place) + ", or ".join(dict.fromkeys(causes))
+                (f"{place}: " if place else "") + ", or ".join(dict.fromkeys(causes))
                 for place, causes in faults.items()
             ]
             raise InputError("\n".join(lines[:10])) from None

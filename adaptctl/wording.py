@@ -4,7 +4,7 @@ import tomli_w
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' if count != 1 else ''}"
 
 
 def some_of(items: list[str], most: int = 6) -> str:

@@ -21,11 +21,11 @@ from adaptctl.model.model import Model
 from adaptctl.model.sensors.family import Sensors
 from adaptctl.model.terminal import END
 
-BATCH = 4_000_000  # numbers in the laws that are moved together
+BATCH = 4_000_000  # numbers in the distributions that are moved together
 
 
 class JointChain:
-    """`shown` (P, N, M) is the law of the outputs that `successor` (nodes, M) tells apart."""
+    """`shown` (P, N, M) has the chances of the outputs that `successor` (nodes, M) tells apart."""
 
     def __init__(self, model: Model, control: Ints, successor: Ints, shown: Floats) -> None:
         self.model, self.control = model, control
@@ -59,7 +59,7 @@ class JointChain:
         used = np.unique(laws.indices)
         if len(used) >= laws.shape[0]:
             return self._moved(laws, steps, values)
-        # A fleet's laws are mixtures of a few pure ones, so only those are moved.
+        # A fleet's distributions are mixtures of a few pure ones, so only those are moved.
         shape = len(used), laws.shape[1]
         pure = csr_array((np.ones(len(used)), used, np.arange(len(used) + 1)), shape)
         states, means = (
@@ -82,7 +82,7 @@ class JointChain:
         return states, means
 
     def total(self, laws: csr_array, steps: int, costs: Floats) -> Floats:
-        """For each law, the expected sum of `costs` (P, N) over the steps."""
+        """For each distribution, the expected sum of `costs` (P, N) over the steps."""
         step, later = costs[self.control].ravel(), np.zeros(self.matrix.shape[0])
         for _ in range(steps):
             later = step + self.matrix @ later

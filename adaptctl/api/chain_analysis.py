@@ -24,8 +24,8 @@ def analyse_chain(
 ) -> ChainAnalysis:
     """Analyse a row-stochastic matrix: an array, nested lists or a SciPy sparse matrix.
 
-    `costs` has one number for each state or for each transition, `start` is the law of the first
-    state (uniform by default), `gamma` is the risk tolerance, and `states` are names.
+    `costs` has one number for each state or for each transition, `start` is the first state's
+    distribution (uniform by default), `gamma` is the risk tolerance, and `states` are names.
     DataFrames, Series and mappings are matched by name, and give the names if none are stated.
     """
     labels = [*labels_of(matrix), *labels_of(costs)]

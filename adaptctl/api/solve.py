@@ -45,7 +45,7 @@ def solve(
 
     `horizon` is a number of controls, or inf, which gives a policy graph of at most `nodes` nodes.
     Where the answer cannot be exact, a search narrows the bounds at `belief` (by default the
-    model's initial law) until they are within `tolerance`, or it has done `effort` times its usual
+    model's `initial`) until they are within `tolerance`, or it has done `effort` times its usual
     work.
     """
     given = {"controller.horizon": horizon, "controller.gamma": gamma}

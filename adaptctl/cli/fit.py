@@ -76,7 +76,8 @@ def command(
     initial: Annotated[
         str,
         _option(
-            "free|stationary|first", "The law of each sequence's first state; by default free."
+            "free|stationary|first",
+            "The distribution of each sequence's first state; by default free.",
         ),
     ] = "free",
     shared_variance: Annotated[

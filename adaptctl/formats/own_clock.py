@@ -43,12 +43,12 @@ def check_order(unused: LogTable, order: Ints | None, starts: Ints, has_sequence
         if fault is None or (finer and fault.kind == REPEATS):
             continue
         mixed = fault.kind != GAPS and not has_sequence
+        units = ", with --sequence if they are of several units" if mixed else ""
         raise column.refuse(
             fault.row,
             f"the time {fault.kind} here, so the rows may not be one step after another. "
             f"Give --time '{column.name}' to order and space them by it"
-            f"{', with --sequence if they are of several units' * mixed}; or --in-order to take "
-            "each row as the next step",
+            f"{units}; or --in-order to take each row as the next step",
         )
 
 

@@ -88,7 +88,7 @@ def _probabilities(found: Statements, kind: str, matrices: int, initial: Floats)
         wrong = ~checks.near_one(table.sum(axis=2))
         for u, i in np.argwhere(wrong | (table.min(axis=2) < 0))[:1]:
             transposed = shape[1] == shape[2] and checks.near_one(table[u].sum(axis=0)).all()
-            _refuse_row(found, kind, u, i, table[u, i], checks.TRANSPOSED * bool(transposed))
+            _refuse_row(found, kind, u, i, table[u, i], checks.TRANSPOSED if transposed else "")
     return table
 
 

@@ -154,7 +154,8 @@ class _Parser:
                     f"'{axis}:' is missing; give a count or names before any T, O or R"
                     + (
                         ", or end the file's name in .MDP if the state is seen"
-                        * (axis == "observations")
+                        if axis == "observations"
+                        else ""
                     ),
                 )
 
@@ -255,11 +256,13 @@ class _Parser:
         numbers = np.array([*map(_number, words.items[position : position + count])])
         for good in np.flatnonzero(~np.isfinite(numbers))[:1]:
             stop, wanted = position + good, checks.shape_words(shape)
-            wanted += " numbers" * (len(shape) == 2)
+            wanted += " numbers" if len(shape) == 2 else ""
             if words.starts_statement(stop):
                 words.refuse(first, f"this {kind} entry needs {wanted}, but has {good}")
-            hint = "; write a decimal point, and spaces between numbers" * (
-                "," in words.items[stop]
+            hint = (
+                "; write a decimal point, and spaces between numbers"
+                if "," in words.items[stop]
+                else ""
             )
             words.refuse(stop, f"{words.quoted(stop)} is not a finite number{hint}")
         return numbers.reshape(shape), position + count

@@ -102,8 +102,8 @@ def by_time(
         several = " If the rows are of several units, name their column (--sequence)."
         raise column.refuse(
             order[row + 1],
-            f"has the same time as {column.place(int(order[row]))}.{several * (len(starts) == 1)} "
-            "Each row of a sequence needs a time of its own",
+            f"has the same time as {column.place(int(order[row]))}."
+            f"{several if len(starts) == 1 else ''} Each row of a sequence needs a time of its own",
         )
     return order, np.flatnonzero(np.append(1, changes[0])), [sequences[k] for k in by_name]
 

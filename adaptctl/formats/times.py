@@ -152,7 +152,7 @@ def read_step(step: Any, dated: bool) -> float:
     with suppress(ValueError, KeyError):
         if parts and 0 < (size := float(parts[1]) * (DAYS_IN[unit] if parts[2] else 1)) < math.inf:
             return size
-    units = f", or a length in {', '.join(DAYS_IN)}, such as 8h" * dated
+    units = f", or a length in {', '.join(DAYS_IN)}, such as 8h" if dated else ""
     raise InputError(f"step: should be a positive number{units}; not '{step}'")
 
 
@@ -161,5 +161,5 @@ def step_words(step: float, dated: bool) -> str:
         for unit in ("year", "month", "week", "day", "hour", "minute", "second"):
             count = step / DAYS_IN[_SPELLINGS.get(unit, unit)]
             if count > 0.5 and abs(count - round(count)) < 1e-6:
-                return f"{count:.0f} {unit}{'s' * (round(count) != 1)}"
-    return f"{step:.6g}{' days' * dated}"
+                return f"{count:.0f} {unit}{'s' if round(count) != 1 else ''}"
+    return f"{step:.6g}{' days' if dated else ''}"

@@ -52,7 +52,7 @@ class ModelledLog:
 
     def __init__(self, model: Model, log: Log, moves_first: bool = False) -> None:
         self._model, self._as_read = model, log
-        if log.gaps is not None:  # then `initial` is the law at the time of the first row
+        if log.gaps is not None:  # then `initial` is the distribution at the time of the first row
             check_timed_controls(model, log)
             log, moves_first = replace(log, tick=short_tick(model, log.tick)), False
             model = uniformised(model, log.tick)

@@ -1,7 +1,7 @@
 """A unit's own offsets (`model/offsets.py`), estimated from its readings so far and taken off them.
 
 Given the path of states, a Kalman filter gives the unit's factors exactly. This filter keeps one
-normal law of them for each present state, and merges the laws that lead to the same next state:
+normal distribution of them for each present state, and merges those with the same next state:
 the interacting multiple model filter of Blom and Bar-Shalom (1988).
 """
 
@@ -42,7 +42,7 @@ class Readings(NamedTuple):
 
 
 class UnitBelief(NamedTuple):
-    """The law of the state, and of the factors given each. The first axis is NOW or NEXT."""
+    """Of the state, and of the factors given each. The first axis is NOW or NEXT."""
 
     chances: Floats
     means: Floats
@@ -66,7 +66,7 @@ def _arriving(unit: UnitBelief, matrix: Floats, j: int) -> float:
 
 @inner
 def _merge(unit: UnitBelief, matrix: Floats, j: int, chance: float, is_new: bool) -> None:
-    """The factors' law given the next state j, which has this chance."""
+    """The factors' distribution given the next state j, which has this chance."""
     chances, means, covariances = unit.chances, unit.means, unit.covariances
     mean, covariance = means[NEXT, j], covariances[NEXT, j]
     for k in range(mean.size):

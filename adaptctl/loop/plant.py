@@ -61,7 +61,7 @@ class PlantState(NamedTuple):
     recent: Trace  # rings, in which step k has place k modulo their length (a power of two)
     draws: Draws
     missing: float
-    first_move: int  # 1 where `initial` is the law of the state behind the first output
+    first_move: int  # 1 where `initial` is the distribution of the state behind the first output
     pattern: AnyPattern  # of the transitions and of `cost_row`
 
     @property

@@ -82,7 +82,7 @@ class Chain:
 
     @cached_property
     def chosen(self) -> Floats:
-        """Scratch (groups, P * N). After `forward`: the law of (group, control, state)."""
+        """Scratch (groups, P * N). After `forward`: the distribution of (group, control, state)."""
         return np.empty((self.groups, len(self.leak)))
 
     @cached_property

@@ -1,4 +1,4 @@
-"""One closed class: its invariant law, average cost, Poisson solution and asymptotic variance.
+"""One closed class: its stationary distribution, average cost, Poisson solution and variance.
 
 Small classes are eliminated. Larger ones are iterated, and the result comes with a proven bound;
 where that is loose and the band allows, they are eliminated after all.
@@ -69,7 +69,7 @@ class ClosedClass:
 
     @property
     def law_error(self) -> float:
-        """A bound on the total-variation distance from the true law."""
+        """A bound on the total-variation distance from the true distribution."""
         return self._solution.error
 
     @property
@@ -95,13 +95,13 @@ class ClosedClass:
         return found
 
     def _blurs_cost(self, found: _Law) -> bool:
-        """Whether the law is too rough for the cost of some rare state."""
+        """Whether the distribution is too rough for the cost of some rare state."""
         by_state = self.chain.expected(self.chain.cost - self.chain.cost.min())
         typical = found.law @ np.abs(by_state - found.law @ by_state)
         return bool(found.error * np.ptp(by_state) > CONVERGED / 100 * typical)
 
     def _iterate(self, law: Floats, steps: float) -> _Law:
-        """The distance to the true law is at most half the residual times any hitting time."""
+        """The distance to the truth is at most half the residual times any hitting time."""
         residual = self._iterate_law(law, steps, 2e-12)
         hitting_time = self._hitting_time(int(law.argmax()), float(law.max()), steps)
         if EXACT / 4 < residual * hitting_time < math.inf and residual < 1e-9:
@@ -216,7 +216,7 @@ class ClosedClass:
         return Enclosure(variance, error if math.isfinite(variance + error) else math.inf)
 
     def settling_steps(self, arrival: Floats) -> float:
-        """About how long the cost remembers a first law, or a typical state of the long run.
+        """About how long the cost remembers its start, or a typical state of the long run.
 
         h adds up the expected cost's distance from the average, so over that distance it is a time.
         """
@@ -276,7 +276,7 @@ def remove_mean(change: Floats) -> None:
 
 
 def _eliminate(band: Band, pinned: int) -> _Law | None:
-    """The law from the visits between returns to one state; None past the range of a float.
+    """From the visits between returns to one state; None past the range of a float.
 
     That state must be a likely one, or the visits overflow and the Poisson solution cancels.
     """

@@ -83,7 +83,8 @@ def _refuse(first: Ints, target: Ints, weight: Floats, wrong: Any, names: Any) -
     transposed = np.allclose(totals(target, weight, len(wrong)), 1, 0, checks.ROW_TOLERANCE)
     raise InputError(
         f"matrix, row {name(row)}: sums to {weight[first[row] : first[row + 1]].sum():.6g}; it "
-        f"should sum to 1 (within {checks.ROW_TOLERANCE})." + checks.TRANSPOSED * transposed
+        f"should sum to 1 (within {checks.ROW_TOLERANCE})."
+        + (checks.TRANSPOSED if transposed else "")
     )
 
 

@@ -1,4 +1,4 @@
-"""How soon a closed class forgets its start: the total-variation distance to the invariant law."""
+"""How soon a closed class forgets its start: its total-variation distance from stationarity."""
 
 import math
 from dataclasses import dataclass

@@ -67,11 +67,11 @@ def shape_words(shape: tuple[int, ...]) -> str:
 
 
 def stochastic(values: Any, place: str, rows: Sequence[str], columns: Sequence[str]) -> Floats:
-    """A matrix whose rows are probability laws; rows that nearly sum to 1 are rescaled."""
+    """A matrix whose rows are probability distributions; rows that nearly sum to 1 are rescaled."""
     matrix = numbers(arranged(values, [rows, columns], place, laws=True), place)
     shape = (len(rows), len(columns))
     transposed = matrix.shape == shape[::-1] and _sum_to_one(matrix.T).all()
-    hint = TRANSPOSED * bool(transposed)
+    hint = TRANSPOSED if transposed else ""
     if matrix.shape != shape:
         wanted, given = shape_words(shape), shape_words(matrix.shape)
         raise InputError(f"{place}: should be {wanted}, not {given}.{hint}")
@@ -81,7 +81,7 @@ def stochastic(values: Any, place: str, rows: Sequence[str], columns: Sequence[s
 
 
 def law(values: Any, place: str, names: Sequence[str]) -> Floats:
-    """One probability law over `names`."""
+    """One probability distribution over `names`."""
     row = by_name(values, place, names, laws=True)
     if (row < 0).any() or not _sum_to_one(row):
         refuse_law(row, place, names)

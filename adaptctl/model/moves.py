@@ -104,7 +104,7 @@ class Moves(NamedTuple):
         if fault := self.first_fault():
             u, i, row = fault
             transposed = checks.near_one(self.arrivals(self.probability)[u]).all()
-            hint = checks.TRANSPOSED * bool(transposed)
+            hint = checks.TRANSPOSED if transposed else ""
             place = f"{places[u]}, row '{states[i]}'"
             checks.refuse_law(checks.numbers(row, place), place, states, hint)
         sums = checks.divisors(self.sums(self.probability).ravel())

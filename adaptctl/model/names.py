@@ -52,7 +52,7 @@ def first_named(*candidates: Labels) -> Labels:
 
 
 def full_names(law: Any, count: int) -> Labels:
-    """Those that a law carries, unless it leaves some out."""
+    """Those that a distribution carries, unless it leaves some out."""
     return first_named(*(own for own in labels_of(law) if len(own or ()) == count))
 
 

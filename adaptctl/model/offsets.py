@@ -43,7 +43,7 @@ def checked_offsets(given: Any, model: Model) -> Floats:
     if offsets.shape[1:] not in ((states, count), (living, count)) or len(offsets) > MAX_FACTORS:
         raise InputError(
             f"offsets: should be up to {MAX_FACTORS} tables of {states} states by {count} sensors"
-            f"{'; or one number, or one for each state' * (count == 1)}"
+            f"{'; or one number, or one for each state' if count == 1 else ''}"
         )
     if np.delete(offsets, shiftable(model)[0], axis=2).any() or not shiftable(model)[0].size:
         raise InputError(f"offsets: need {NEEDS}")

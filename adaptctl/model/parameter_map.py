@@ -25,7 +25,7 @@ class Layout(NamedTuple):
     slot: Ints  # (entries,) the index in theta, FIXED or DEPENDENT
     entry: Ints  # (len(theta),) the first entry that each slot fills
     partner: Ints  # (len(theta),) the dependent entry of the same row, or NO_PARTNER
-    starts: Ints  # (laws + 1,) law r, transitions first, owns the slots from starts[r] to the next
+    starts: Ints  # (laws + 1,) the first slot of each distribution, transitions first
 
 
 class ParameterMap:

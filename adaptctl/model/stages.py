@@ -65,7 +65,7 @@ def _is_by_stage(law: Any, names: Sequence[str]) -> bool:
 
 
 def renewing(model: Model) -> Bools:
-    """(P,): the controls that make a unit new, since they lead from every state to the same law."""
+    """(P,): the controls that make a unit new, since all their rows are alike."""
     rows = model.transition[:, ~model.is_terminal]
     if rows.shape[1] == 1:
         return (rows @ model.is_terminal == 0)[:, 0] & model.is_terminal.any()

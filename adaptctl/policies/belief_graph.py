@@ -64,5 +64,5 @@ def randomised_graph(
 
 
 def _apart(nodes: Floats, images: Floats) -> Floats:
-    """(images, nodes), from square roots of laws. A node that rules out a possible state is far."""
+    """(images, nodes), from roots of beliefs. A node that rules out a possible state is far."""
     return np.sqrt((1 - images @ nodes.T).clip(0)) + ((images > 0) @ (nodes == 0).T)

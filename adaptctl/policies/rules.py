@@ -153,8 +153,8 @@ def rule_words(rule: Rule) -> str:
         limits = {"above": rule.above, "at or below": rule.below}
         tests = [f"{side} {edge:g}" for side, edge in limits.items() if edge is not None]
         run = f"{rule.in_a_row} in a row " if rule.in_a_row > 1 else ""
-        named = f"{'of ' * bool(run)}{' or '.join(rule.outputs)}" if rule.outputs else ""
-        reading = f"{'a reading ' * (not run)}{' or '.join(tests)}" if tests else ""
+        named = f"{'of ' if run else ''}{' or '.join(rule.outputs)}" if rule.outputs else ""
+        reading = f"{'a reading ' if not run else ''}{' or '.join(tests)}" if tests else ""
         triggers.append(f"after {run}{' or '.join(filter(None, [named, reading]))}")
     return f"{rule.control} {', or '.join(triggers)}"
 

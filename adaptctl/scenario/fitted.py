@@ -55,7 +55,7 @@ def fitted_toml(
             "controller": controller,
         }
         kept["rules"] = theirs.get("rules")
-        # A freely fitted first law is a corner, which is no place to start a comparison from.
+        # A freely fitted `initial` is a corner, which is no place to start a comparison from.
         kept["compare"] = {"start": guess.model.initial} | theirs.get("compare", {})
         text += "\n## The costs and the controller are those of the guess." + to_toml(kept)
     else:

@@ -142,7 +142,7 @@ def _with_entry(
     value: Any,
     pinned: dict[tuple[Any, ...], set[int]],
 ) -> Table:
-    """Set one entry or one row. In a law, the entries that were not set here share what is left."""
+    """Set one entry or one row. Probabilities that were not set here share what is left."""
     depth = _array_depth(path) or 0
     name = path[depth - 1]
     by_control = isinstance(_lookup(implied, path[:depth]), Mapping)

@@ -76,9 +76,11 @@ class ModelTable(Matrices):
         description="How each unit's Gaussian readings are off: a standard deviation, or for each "
         "factor a table by state and sensor.",
     )
-    initial: Array = Field(None, description="The law of the first state. By default uniform.")
+    initial: Array = Field(
+        None, description="The distribution of the first state. By default uniform."
+    )
     initial_is: Literal["before-first-control", "behind-first-output"] = Field(
-        "before-first-control", description="Which state `initial` is the law of."
+        "before-first-control", description="Which state `initial` is the distribution of."
     )
     noise: Array = Field(
         None, description="Gaussian-mixture noise: a [weight, mean, variance] row per component."

@@ -67,7 +67,7 @@ def stored_adviser(design: Design) -> tuple[ClosedLoop, int | None]:
 
 class FollowedGraph(NamedTuple):
     graph: PolicyGraph
-    shown: Floats  # (P, N, M) the law of the outputs that it tells apart
+    shown: Floats  # (P, N, M) the distribution of the outputs that it tells apart
     gap: float | None  # unless the search closed it
 
 

@@ -13,8 +13,8 @@ class CompareSettings(Settings):
     )
     start: tuple[Probability, ...] | dict[str, Probability] | None = Field(
         None,
-        description="The law of the state when a policy takes over. By default model.initial, or "
-        "uniform for a fitted model, whose `initial` says only where its log began.",
+        description="The distribution of the state when a policy takes over. By default "
+        "model.initial, or uniform for a fitted model, whose `initial` is where its log began.",
     )
     level: Finite = Field(0.9, ge=0.5, le=0.999, description="The coverage of every interval.")
     draws: Integer = Field(

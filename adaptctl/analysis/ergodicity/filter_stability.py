@@ -1,7 +1,7 @@
 """The loop's continuous factor, the filter: how it contracts, forgets and settles.
 
-Its law has no closed form, so runs of the frozen loop are simulated from the invariant law.
-Every filter reads the same runs, so two laws that are equal show a distance of 0, not noise.
+Its distribution has no closed form, so runs of the stationary, frozen loop are simulated.
+Every filter reads the same runs, so equal distributions show a distance of 0, not noise.
 """
 
 import math
@@ -80,10 +80,12 @@ class Forgetting:
 
     apart: tuple[int, int]  # those states
     gap: Floats  # the mean total-variation distance between the two on one run
-    wasserstein: Floats  # between their laws (Proposition 5)
+    wasserstein: Floats  # between their distributions (Proposition 5)
     levy: Floats
-    beliefs: Floats  # (runs, N): a sample of the filter's invariant law
-    blurred_wasserstein: Floats  # by BLURS, from that law to a blurred estimate's (Proposition 8)
+    beliefs: Floats  # (runs, N): a sample of the filter's stationary distribution
+    blurred_wasserstein: (
+        Floats  # by BLURS, from that distribution to a blurred estimate's (Proposition 8)
+    )
     blurred_levy: Floats
 
     @property

@@ -119,7 +119,7 @@ def joint_chain(model: Model, costs: Costs | None, controller: FiniteStateContro
 
 
 def start_law(model: Model, controller: FiniteStateController, chain: Chain) -> Floats:
-    """The law of the joint state at the start, or for a window once it is first full."""
+    """The distribution of the joint state at the start, or for a window once it is first full."""
     if not controller.opening or chain.pairs == 1:
         table = np.zeros((len(controller.policy), len(model.states)))
         table[controller.start] = model.initial
@@ -143,7 +143,7 @@ def long_run(
 def marginal_laws(
     model: Model, policy: Floats, members: Ints, law: Floats
 ) -> tuple[Floats, Floats, Floats]:
-    """Of the state, the control and the output, from a law over some of the joint states."""
+    """Of the state, the control and the output, from a distribution over some joint states."""
     full = np.zeros((len(policy), len(model.states)))
     full.ravel()[members] = law
     chosen, moves = policy.T @ full, model.moves

@@ -63,7 +63,7 @@ def _graph_obstacles(model: Model, closed: list[tuple[int, ...]], periods: list[
     if len(closed) > 1:
         obstacles.append(
             f"The plant has {len(closed)} groups of states that no control can leave: "
-            f"{'; '.join(groups[:4])}{'; ...' * (len(groups) > 4)}."
+            f"{'; '.join(groups[:4])}{'; ...' if len(groups) > 4 else ''}."
         )
     if passing := sorted(set(range(len(model.states))).difference(*closed)):
         names = listed([model.states[i] for i in passing])
@@ -86,7 +86,7 @@ def _pair_obstacles(model: Model) -> list[str]:
         )
     if len(silent := np.argwhere(model.sensing.emission == 0)):
         u, j, y = silent[0]
-        after = f" after control '{model.controls[u]}'" * (len(model.sensing.emission) > 1)
+        after = f" after control '{model.controls[u]}'" if len(model.sensing.emission) > 1 else ""
         obstacles.append(
             f"State '{model.states[j]}' never gives output '{model.outputs[y]}'{after}"
             f"{_likewise(len(silent))}, so some joint states cannot occur."

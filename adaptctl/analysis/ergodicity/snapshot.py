@@ -36,7 +36,9 @@ class Snapshot:
     smallest_probability: float | None = None  # among the transitions that are possible
     average_cost: float | None = None
     second_eigenvalue: float | None = None  # its modulus
-    visit_distance: float | None = None  # total variation between the visits and the invariant law
+    visit_distance: float | None = (
+        None  # total variation between the visits and the stationary distribution
+    )
     cost_deviation: float | None = None  # the mean distance of a step's cost from the average
     asymptotic_variance: float | None = None
     settling_steps: float | None = None  # from the present state
@@ -107,12 +109,14 @@ def snapshot(
     underflows |= support is not None and bool(support.emission[model.emission == 0].any())
     known = replace(known, smallest_probability=0.0 if underflows else chain.smallest_probability())
     if not affordable(figures=True):
-        return replace(known, skipped=f"the invariant law and second eigenvalue: {TOO_LARGE}")
+        return replace(
+            known, skipped=f"the stationary distribution and second eigenvalue: {TOO_LARGE}"
+        )
     return _with_figures(known, run, visits, steps)
 
 
 def _long_run(chain: Chain, model: Model, present: int | None, seconds: float) -> LongRun:
-    """From the present joint state, or else from the plant's first law under any memory."""
+    """From the present joint state, or else from the plant's `initial` under any memory."""
     if present is None:
         memories = chain.size // len(model.states)
         start = np.tile(model.initial / memories, memories)
@@ -134,12 +138,12 @@ def _with_figures(known: Snapshot, run: LongRun, visits: Ints | None, steps: int
     """The figures of the closed class that the run is in, or is bound for."""
     if len(run.ends) != 1:
         why = "there are several closed classes, and the run is not known to be in one"
-        return replace(known, skipped=f"the invariant law and second eigenvalue: {why}")
+        return replace(known, skipped=f"the stationary distribution and second eigenvalue: {why}")
     chain, closed = run.chain, run.closed_class(run.ends[0])
     members = run.classes.members(run.ends[0])
     slow = "the chain mixes too slowly to settle during the run"
     if closed.law_error > TOLERANCE:
-        return replace(known, skipped=f"the invariant law and second eigenvalue: {slow}")
+        return replace(known, skipped=f"the stationary distribution and second eigenvalue: {slow}")
     if closed.average_cost.error > 100 * TOLERANCE * closed.deviation:
         return replace(known, skipped="the average cost: it rests on states too rare to resolve")
     variance, reach = closed.asymptotic_variance, run.reach(steps)

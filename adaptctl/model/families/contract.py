@@ -115,7 +115,7 @@ class Family:
         return type(self)(**given | self._by_key(table[0], shared))
 
     def widths(self, width: int) -> list[int]:
-        """Of the parts of a row that belong together, as the probabilities of one law do."""
+        """Of the parts of a row that belong together, as one sensor's probabilities do."""
         return [width]
 
     def normalised(self, table: Floats) -> Floats:

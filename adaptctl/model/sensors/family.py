@@ -74,7 +74,7 @@ class Sensors(Family):
         names = [self.names[block.sensor] for block in self.joint]
         limits = -correlations.STRONGEST, correlations.STRONGEST
         for k, m in zip(*correlations.pairs(len(names)), strict=True):
-            name = f"{'partial ' * bool(m)}correlation({names[m]}, {names[k]})"
+            name = f"{'partial ' if m else ''}correlation({names[m]}, {names[k]})"
             yield Column(name, "correlations", "variances", LOCATION, "", limits, True)
 
     def _layout(self) -> SensorLayout:

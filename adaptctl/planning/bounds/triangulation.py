@@ -1,4 +1,4 @@
-"""A regular grid of laws, and any law as a mixture of the nearest points of that grid."""
+"""A regular grid of beliefs, and any belief as a mixture of the nearest points of that grid."""
 
 import math
 from typing import NamedTuple

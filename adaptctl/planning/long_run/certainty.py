@@ -2,7 +2,7 @@
 
 It is taken about the outcome that weighs most, and by expm1 and log1p, so that it holds from tiny
 to huge gamma. An outcome of +inf is forbidden: it makes CE infinite at every gamma, negative too.
-The tilted law, proportional to p * exp(X / gamma), is the derivative of CE in X.
+The tilted distribution, proportional to p * exp(X / gamma), is the derivative of CE in X.
 """
 
 import math
@@ -16,7 +16,7 @@ MAX_EXPONENT = 600.0
 
 
 def equivalents(first: Ints, law: Floats, outcomes: Floats, gamma: float) -> tuple[Floats, Floats]:
-    """CE of each run of entries from first[r] to first[r + 1], and the tilted laws.
+    """CE of each run of entries from first[r] to first[r + 1], and the tilted distributions.
 
     No run is empty, and every entry has a positive probability.
     """
@@ -37,7 +37,7 @@ def equivalents(first: Ints, law: Floats, outcomes: Floats, gamma: float) -> tup
 
 
 def at_laws(laws: Floats, vectors: Floats, gamma: float) -> Floats:
-    """CE of each vector (V, N) under each law (K, N), as (K, V)."""
+    """CE of each vector (V, N) under each distribution (K, N), as (K, V)."""
     row, state = np.nonzero(laws)
     first = np.searchsorted(row, np.arange(len(laws) + 1))
     law = laws[row, state]
@@ -57,7 +57,7 @@ def at_law(law: Floats, vector: Floats, gamma: float) -> float:
 
 @inner
 def equivalent(law: Floats, outcomes: Floats, gamma: float, floor: float, tilted: Floats) -> float:
-    """For kernels. It writes the tilted law, in which what is possible has at least `floor`."""
+    """For kernels. In the tilted distribution, what is possible has at least `floor`."""
     mean, least, most = 0.0, math.inf, -math.inf
     for i in range(law.size):
         tilted[i] = 0.0

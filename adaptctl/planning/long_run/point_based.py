@@ -57,7 +57,7 @@ class Scratch(NamedTuple):
     scores: Floats  # by column
     live: Ints  # the arrivals that have mass
     choice: Ints  # (P, M + 1) successors at one point
-    default: Ints  # (P, M + 1) successors from the uniform law, for outputs that a point rules out
+    default: Ints  # (P, M + 1) successors from the uniform belief, for outputs a point rules out
     digest: Ints  # (K,)
 
 

@@ -112,7 +112,7 @@ class LongRunProblem:
 
     @cached_property
     def tilted(self) -> tuple[Floats, Floats]:
-        """CE of each row's cost, and the law of its moves, tilted by their costs."""
+        """CE of each row's cost, and the distribution of its moves, tilted by their costs."""
         return equivalents(self.first, self.law, self.steps.cost, self.gamma)
 
     def steps_at(self, gamma: float) -> StepTables:

@@ -55,7 +55,7 @@ class Process:
         return np.arange(len(self.lengths)).repeat(self.lengths)
 
     def ahead(self, values: Floats) -> tuple[Floats, Floats]:
-        """Q (choices, size), and the tilted law of each entry."""
+        """Q (choices, size), and the tilted distribution of each entry."""
         later = discounted(values, self.discount)
         q, tilted = equivalents(self.first, self.law, self.cost + later[self.target], self.gamma)
         return q.reshape(-1, self.size), tilted

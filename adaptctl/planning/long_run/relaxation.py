@@ -99,7 +99,7 @@ def _profits(problem: LongRunProblem, points: Floats, values: Floats) -> Floats:
 
 
 def worth_of(problem: LongRunProblem, laws: Floats, vectors: Floats) -> Floats:
-    """A strictly concave guide to the value, in utility, and homogeneous in the laws."""
+    """A strictly concave guide to the value, in utility, and homogeneous in the distributions."""
     bend = np.square(laws).sum(axis=1) / np.maximum(laws.sum(axis=1), 1e-300)
     value = (laws @ _utilities(problem, vectors).T).min(axis=1)
     return value - CURVATURE * problem.unit * bend

@@ -63,7 +63,7 @@ def replan(
 
 
 def q_values(problem: LongRunProblem, vectors: Floats, sigmas: Floats) -> Floats:
-    """(K, P) at the laws (K, N), up to one constant, from a plan's vectors or a graph's."""
+    """(K, P) at the beliefs (K, N), up to one constant, from a plan's vectors or a graph's."""
     return back_up(problem, sigmas, vectors, WorkCounter()).q
 
 

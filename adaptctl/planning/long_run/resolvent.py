@@ -72,7 +72,7 @@ class Resolvent:
         return factors
 
     def solve(self, values: Floats, anchor: Floats | None) -> Floats:
-        """With a law for `anchor`, GMRES is spared the small eigenvalue of the constants."""
+        """With an `anchor`, GMRES is spared the small eigenvalue of the constants."""
         if self._iterates:
             weights = np.zeros(self._size) if anchor is None else anchor
             x = self._gmres(values, weights, None)

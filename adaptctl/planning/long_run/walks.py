@@ -28,7 +28,7 @@ def _draws(count: int, seed: int) -> Floats:
 
 
 def undecided(problem: LongRunProblem, laws: Floats) -> Floats:
-    """The laws without their inert states, which bear on no decision. Empty ones are dropped."""
+    """The beliefs without their inert states, which bear on no decision. Empty ones are dropped."""
     laws = laws * ~problem.inert
     totals = laws.sum(axis=1, keepdims=True)
     return (laws / np.where(totals > 0, totals, 1))[totals[:, 0] > 0]
@@ -51,7 +51,7 @@ def images_of(problem: LongRunProblem, sigmas: Floats, control: Ints) -> Floats:
 
 
 def digests(laws: Floats) -> Floats:
-    """Equal for laws that are equal but for round-off, as a rule."""
+    """Equal for distributions that are equal but for round-off, as a rule."""
     return (np.round(np.log(laws + 1e-300), 8) * _draws(laws.shape[1], 0)[:, 0]).sum(axis=1)
 
 

@@ -54,8 +54,8 @@ class ChainResult(StoredChain):
         closed = self._run.closed_class(self._label(number))
         if closed.law_error > CONVERGED:
             warnings.warn(
-                f"the invariant law of closed class {number} did not converge: it is proven only "
-                f"to {closed.law_error:.2g} in total variation",
+                f"the stationary distribution of closed class {number} did not converge: it is "
+                f"proven only to {closed.law_error:.2g} in total variation",
                 RuntimeWarning,
                 stacklevel=3,
             )
@@ -88,7 +88,7 @@ class ChainResult(StoredChain):
         """(closed classes, states)."""
         if len(self._labels) * self._run.chain.size > MAX_LAW_ENTRIES:
             raise InputError(
-                "the laws are too many to hold at once; call invariant_law(k) for each"
+                "the distributions are too many to hold at once; call invariant_law(k) for each"
             )
         return np.array([self.invariant_law(number) for number in range(len(self._labels))])
 
@@ -98,7 +98,7 @@ class ChainResult(StoredChain):
         return self._spread(number, self._settled(number).poisson_solution, math.nan)
 
     def law_sensitivity(self, parameter: str, closed_class: int | None = None) -> Floats:
-        """The invariant law's derivative in a parameter, named as in the table `sensitivity`."""
+        """The stationary distribution's derivative in a parameter of the table `sensitivity`."""
         number = self._chosen(closed_class)
         self._settled(number)
         found = Sensitivity(self._run, self._label(number), self._naming.parameters)
@@ -111,7 +111,7 @@ class ChainResult(StoredChain):
         if closed_class is None and len(self._labels) > 1:
             raise InputError(
                 f"the chain has {len(self._labels):,} closed classes, each with its own invariant "
-                "law; name one with closed_class=k"
+                "distribution; name one with closed_class=k"
             )
         return closed_class or 0
 

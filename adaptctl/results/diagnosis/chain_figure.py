@@ -48,7 +48,7 @@ def chain_figure(moves: Table) -> Plot:
     handles = [Line2D([], [], markersize=9, **_look(home, 0.5 * (home >= 0))) for home in present]
     labels = [f"closed class {home}" if home >= 0 else "transient" for home in present]
     figure.legend(handles, labels, loc="outside upper center", ncols=5)
-    some = f" The key has the {len(named)} likeliest." * (len(named) < len(first))
+    some = f" The key has the {len(named)} likeliest." if len(named) < len(first) else ""
     return Plot(
         figure,
         "The chain. Bolder arrows are likelier moves. Darker states have more stationary "

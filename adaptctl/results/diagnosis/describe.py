@@ -124,7 +124,7 @@ def _cost_figures(
 
 
 class _ClassWriter:
-    """One closed class. It shares the work allowed for the law's sensitivities with `sharers`."""
+    """One closed class. It shares the work allowed for sensitivities with `sharers`."""
 
     def __init__(self, run: LongRun, label: int, naming: Naming, sharers: int) -> None:
         self.run, self.label, self.naming, self.sharers = run, label, naming, sharers
@@ -136,7 +136,7 @@ class _ClassWriter:
         self, number: int, gamma: float, has_costs: bool, progress: Progress
     ) -> ClassFigures:
         closed, run = self.closed, self.run
-        progress("Invariant law", 0, None)
+        progress("Stationary distribution", 0, None)
         marginals = self.naming.marginals(self.members, closed.law)
         progress("Risk-sensitive rate", 0, None)
         class_rate = run.class_rate(self.label, gamma) if has_costs else None
@@ -181,7 +181,7 @@ class _ClassWriter:
         return table | ({"poisson": self.closed.poisson_solution[top]} if has_costs else {})
 
     def _sensitivities(self, has_costs: bool, progress: Progress) -> list[ParameterEffect]:
-        """The cost's for every parameter; the law's for as many as the work allows."""
+        """The cost's for every parameter; the distribution's for as many as the work allows."""
         run, closed = self.run, self.closed
         found = Sensitivity(run, self.label, self.naming.parameters)
         ids = found.ids[:MAX_ROWS]

@@ -129,13 +129,13 @@ def _mixing(curve: Table, closed: ClassFigures) -> Plot:
         axes.plot(grid[logs < 0], np.exp(logs[logs < 0]), label="slope of the second eigenvalue")
     axes.axhline(0.25, color=COLOURS[-1], linestyle=":", label="mixed (1/4)")
     log_axis(axes, "y")
-    axes.set(xlabel="steps", ylabel="distance from the invariant law")
+    axes.set(xlabel="steps", ylabel="distance from stationarity")
     axes.legend()
     return Plot(figure, "How fast the start is forgotten, in total variation.")
 
 
 def _sensitivity(table: Table) -> Plot:
-    labels = {"cost": "change of average cost", "law": "change of invariant law"}
+    labels = {"cost": "change of average cost", "law": "change of distribution"}
     keys, names = [key for key in labels if key in table], table["parameter"][:MOST_BARS]
     figure, panels = new_figure(
         1, len(keys), height=1.0 + 0.2 * max(len(names), 3), sharey=True, squeeze=False
@@ -149,7 +149,11 @@ def _sensitivity(table: Table) -> Plot:
 
 def _forgetting(forgetting: Table, continuity: Table) -> Plot:
     figure, (start, estimate) = new_figure(1, 2, height=2.8)
-    curves = {"wasserstein": "laws, Wasserstein", "levy": "laws, Lévy", "gap": "on the same run"}
+    curves = {
+        "wasserstein": "Wasserstein",
+        "levy": "Lévy",
+        "gap": "on the same run",
+    }
     for axes, table, key in ((start, forgetting, "step"), (estimate, continuity, "blur")):
         for marker, (name, label) in zip(MARKERS, curves.items(), strict=False):
             if name in table:
@@ -163,9 +167,9 @@ def _forgetting(forgetting: Table, continuity: Table) -> Plot:
     start.legend()
     return Plot(
         figure,
-        "The filter forgets its start where the left curves fall, and its law moves continuously "
-        "with the model where the right ones fall to the left (Frankpitt and Baras's Propositions "
-        "5 and 8).",
+        "The filter forgets its start where the left curves fall, and its distribution moves "
+        "continuously with the model where the right ones fall to the left (Frankpitt and Baras's "
+        "Propositions 5 and 8).",
     )
 
 
@@ -177,4 +181,6 @@ def _beliefs(table: Table, means: dict[str, float]) -> Plot:
         axes.stairs(shares, np.linspace(0, 1, len(shares) + 1), color=COLOURS[0], fill=True)
         axes.set_xlabel(f"belief in '{short(state, 20)}'")
     panels[0, 0].set_ylabel("share of steps")
-    return Plot(figure, "The filter's invariant law, by simulation, for the likeliest states.")
+    return Plot(
+        figure, "The filter's stationary distribution, by simulation, for the likeliest states."
+    )

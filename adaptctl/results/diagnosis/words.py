@@ -15,7 +15,7 @@ FIGURES = {
     "asymptotic_variance": "asymptotic variance",
     "risk_sensitive_rate": "risk-sensitive rate",
     "second_eigenvalue": "second eigenvalue (modulus)",
-    "invariant_law": "invariant law",
+    "invariant_law": "stationary distribution",
     "chance": "chance of each class",
 }
 
@@ -165,7 +165,7 @@ def _long_run(found: StoredChain) -> list[Section]:
         rows += [
             [names["second_eigenvalue"], number(main.second_eigenvalue, 7), guessed],
             ["mixing time (steps to a distance of 1/4)", _mixing_time(main), ""],
-            ["invariant law", f"by {main.method}", _error(main.errors["invariant_law"])],
+            ["stationary distribution", f"by {main.method}", _error(main.errors["invariant_law"])],
         ]
         laws = main.marginals or {"likeliest states": main.likeliest}
         sentences = [f"{part.capitalize()}: {_shares(law)}." for part, law in laws.items()]
@@ -238,7 +238,7 @@ def _sensitivities(found: StoredChain) -> list[Section]:
     keys = ["value", "cost", "law"] if found.has_costs else ["value", "law"]
     sentence = (
         "The change for each unit of a parameter, the largest first; the rest of its row gives way "
-        "in proportion. The law's is in total variation."
+        "in proportion. The distribution's is in total variation."
     )
     if isinstance(found, StoredLoop):
         sentence += " The policy stays fixed."
@@ -269,8 +269,8 @@ def _filter(found: FilterFigures) -> Section:
             f"and of '{found.starts[1]}' {forgets}, closing by a factor of "
             f"{number(found.rate, 3)} a step (Frankpitt and Baras's Proposition 5).",
             f"Once settled, the filter gives its likeliest state {found.mean_confidence:.0%} on "
-            f"average. Blurring the model moves its law by a Wasserstein distance of {blurs} "
-            "(Frankpitt and Baras's Proposition 8).",
+            f"average. Blurring the model moves its distribution by a Wasserstein distance of "
+            f"{blurs} (Frankpitt and Baras's Proposition 8).",
         ]
     else:
         sentences.append("Forgetting was not measured: the joint chain or the model is too large.")

@@ -98,8 +98,10 @@ def _states(fit: FitResult, table: Table) -> Plot:
             top.step(steps, sensor.levels[path], "-", where="mid", color=COLOURS[0])
             line = " (dots), and the level of the most likely path of states (line)"
         top.set_ylabel(short(sensor.label))
-    which += f", for {len(sensors)} of {len(fit.sensors)} sensors" * (
-        len(fit.sensors) > len(sensors)
+    which += (
+        f", for {len(sensors)} of {len(fit.sensors)} sensors"
+        if len(fit.sensors) > len(sensors)
+        else ""
     )
     beliefs = np.array([table[f"smoothed.{state}"][rows] for state in states])
     bottom.imshow(

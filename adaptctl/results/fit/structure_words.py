@@ -14,18 +14,20 @@ def time_words(fit: FitResult) -> list[str]:
             "model.time_step chooses another."
         )
     elif fit.time_step is not None:
-        skipped = f" The gaps add {counted(fit.skipped, 'row')} with no output." * bool(fit.skipped)
+        skipped = (
+            f" The gaps add {counted(fit.skipped, 'row')} with no output." if fit.skipped else ""
+        )
         sentences.append(f"A step is {step}.{skipped}")
     if (fit.skipped or fit.intensity is not None) and fit.timing:
         sentences.append("A control is taken to last until the next row.")
     if fit.terminal:
         when = "" if fit.exact_ends else ", at some time since the row before"
-        others = "; the others just stop" * (fit.ended < fit.sequences)
+        others = "; the others just stop" if fit.ended < fit.sequences else ""
         sentences.append(
             f"Ending in {some_of(fit.terminal)}{when}: {counted(fit.ended, 'sequence')}{others}."
         )
     if fit.resets:
-        renewed = " A new unit also follows each end (model.renewed)." * bool(fit.terminal)
+        renewed = " A new unit also follows each end (model.renewed)." if fit.terminal else ""
         sentences.append(
             f"Taken to make a unit new, and not fitted: {some_of(fit.resets)}.{renewed}"
         )
@@ -54,7 +56,7 @@ def stage_sections(fit: FitResult) -> list[Section]:
             leaving = 1 - fit.transition[staged, j, j]
             means = [number(1 / q, 3) if q > 1e-9 else "for ever" for q in leaving]
             rows.append([name, str(count), *means])
-    heads = [f"mean stay{f' under {fit.controls[u]}' * (len(staged) > 1)}" for u in staged]
+    heads = [f"mean stay{f' under {fit.controls[u]}' if len(staged) > 1 else ''}" for u in staged]
     sentence = "The transitions below are by state: a stay lasts 1 / (the chance of leaving) steps."
     return [Section("Stages", [sentence], ["state", "stages", *heads], rows)]
 
@@ -65,7 +67,7 @@ def choice_words(fit: FitResult) -> list[str]:
         lowest = min(rows, key=lambda row: row.bic).states
         sentences.append(
             f"Of {counted(len(rows), 'number')} of states tried, {kept} has the lowest BIC"
-            f"{' among fits whose variances stay off the floor' * (lowest != kept)}."
+            f"{' among fits whose variances stay off the floor' if lowest != kept else ''}."
         )
         if kept == rows[-1].states:
             sentences.append("That is the most that was tried, so more may be better still.")

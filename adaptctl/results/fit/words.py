@@ -51,7 +51,7 @@ def _verdict(fit: FitResult) -> list[str]:
         else f"{BY_NAME[fit.family].title} outputs"
     )
     model = f"{counted(len(fit.states) - len(fit.terminal), 'state')} with {shown}"
-    model += f", and {counted(len(fit.terminal), 'terminal state')}," * bool(fit.terminal)
+    model += f", and {counted(len(fit.terminal), 'terminal state')}," if fit.terminal else ""
     if fit.method != "batch":
         sentences = [
             f"One pass of the online estimator '{fit.method}' gave this model of {model}. "
@@ -143,9 +143,8 @@ def _reading(fit: FitResult) -> list[str]:
     if fit.method != "batch" and fit.labels == "rising":
         labels = f"States started in rising order of {order}."
     if fit.chain:
-        labels = (
-            f"States form a chain: each stays{', ends' * bool(fit.terminal)} or moves to the next."
-        )
+        ends = ", ends" if fit.terminal else ""
+        labels = f"States form a chain: each stays{ends} or moves to the next."
     elif fit.resets and fit.labels == "rising":
         labels = "States are numbered in rising order where a reset allows."
     known = f" Known, and so not fitted: {', '.join(fit.known)}." if fit.known else ""
@@ -301,5 +300,5 @@ def _sureness(fit: FitResult) -> list[str]:
         )
     elif fit.labels != "observed" and len(fit.states) > 1 and not (fit.stages or offsets):
         sentences.append("Only one start was tried; --restarts looks for a higher maximum.")
-    first = "the chain's stationary law" if fit.start == "stationary" else "fitted freely"
-    return [*sentences, f"The law of each sequence's first state is {first}."]
+    first = "the chain's stationary distribution" if fit.start == "stationary" else "fitted freely"
+    return [*sentences, f"The distribution of each sequence's first state is {first}."]

@@ -41,5 +41,5 @@ def _states(result: Forecast) -> Plot:
     names = [short(result.states[j]) for j in shown]
     figure.legend(lines, names, loc="outside upper center", ncols=4)
     which = "each state" if len(shown) == len(result.states) else "the likeliest states"
-    over = ", averaged over the sequences" * (len(rows) > 1)
+    over = ", averaged over the sequences" if len(rows) > 1 else ""
     return Plot(figure, f"The chance of {which}{over}. Step 0 is the log's last row.")

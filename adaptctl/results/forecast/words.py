@@ -168,7 +168,7 @@ def _caveats(result: Forecast) -> list[str]:
         )
     sentences += set_aside_words(result.set_aside, result.first_set_aside)
     if strange := [row.sequence for row in rows if row.ends_strangely]:
-        places = f" ({some_of(strange)})" * (len(rows) > 1)
+        places = f" ({some_of(strange)})" if len(rows) > 1 else ""
         sentences.append(f"A recent reading is far from every state of the model{places}.")
     lives = [row.remaining_life for row in rows if row.remaining_life]
     if any(math.isnan(life.quantiles["0.95"]) for life in lives):

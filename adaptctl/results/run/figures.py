@@ -155,10 +155,10 @@ def _chain(run: StoredRun, log: Table) -> Plot:
     labels = {"second_eigenvalue": "second eigenvalue (modulus)"}
     caption = "The joint chain under each plan: how slowly it mixes"
     if np.isfinite(log["visit_distance"]).any():
-        labels["visit_distance"] = "distance of visits from the law"
+        labels["visit_distance"] = "visits' distance from stationarity"
         caption += (
-            ", and the total variation between recent visits and its invariant law, which "
-            "includes sampling noise"
+            ", and the total variation between recent visits and its stationary distribution, "
+            "which includes sampling noise"
         )
     figure, panels = new_figure(1, len(labels), height=2.7, squeeze=False)
     for axes, (column, label) in zip(panels[0], labels.items(), strict=True):

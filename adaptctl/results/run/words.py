@@ -273,7 +273,7 @@ def _chain(run: StoredRun) -> Section:
         "cost of a run, since the long run is out of reach": chain.run_cost,
         "smallest transition probability": chain.smallest_probability,
         "second eigenvalue (smaller mixes faster)": chain.second_eigenvalue,
-        "distance of recent visits from the invariant law": chain.visit_distance,
+        "distance of recent visits from the stationary distribution": chain.visit_distance,
     }
     sentences = []
     if run.primitive is False:

@@ -147,7 +147,7 @@ def _lines(study: _Study, axes: list[_Axis]) -> Plot:
         figure.legend(
             panels[0].containers, labels, title=others[0].title, loc="outside upper center", ncols=4
         )
-    rest = " Each point is the best cell over the other keys." * (len(axes) > 2)
+    rest = " Each point is the best cell over the other keys." if len(axes) > 2 else ""
     return Plot(figure, f"Each figure against {across.title}.{rest}{study.bars_note}")
 
 
@@ -176,10 +176,12 @@ def _heat_map(study: _Study, across: _Axis, up: _Axis) -> Plot:
     best = study.ranking[0]
     for cell in drawn if max(grid.shape) <= 10 else [best]:
         x, y = across.place[cell], up.place[cell]
-        text = f"{grid[y, x]:.4g}" * (max(grid.shape) <= 10) + "*" * int(cell == best)
+        text = (f"{grid[y, x]:.4g}" if max(grid.shape) <= 10 else "") + (
+            "*" if cell == best else ""
+        )
         colour = "white" if image.norm(grid[y, x]) < 0.55 else "black"
         axes.text(x, y, text, ha="center", va="center", color=colour, fontsize=8)
-    rest = ", at the best values of the other keys" * (drawn.size < study.ranking.size)
+    rest = ", at the best values of the other keys" if drawn.size < study.ranking.size else ""
     return Plot(figure, f"The {WORDS[study.objective]} of each cell{rest}. The star is the lowest.")
 
 
