@@ -8,6 +8,7 @@ import numpy as np
 
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
+from adaptctl.model.parametric import ParametricModel
 from adaptctl.scenario.matrices import model_table
 
 
@@ -22,6 +23,6 @@ def _as_json(value: Any) -> Any:
     if isinstance(value, Costs):
         return value.stored_row, value.table, value.final, value.discount
     if isinstance(value, Model):
-        ties = [getattr(value, key, None) for key in ("values", "function")]
+        ties = (value.values, value.slopes()) if isinstance(value, ParametricModel) else None
         return model_table(value), list(value.sensors), ties
     return vars(value) if hasattr(value, "__dict__") else repr(value)

@@ -11,6 +11,7 @@ from adaptctl.progress import silent
 from adaptctl.scenario.bundled import bundled
 from adaptctl.scenario.load import loads
 from adaptctl.studies.cells import cell_values, key_columns
+from adaptctl.studies.fingerprint import fingerprint
 
 MACHINE = bundled()["machine-repair"].read_text()
 
@@ -132,3 +133,11 @@ def test_a_bad_cell_stops_the_study_before_anything_is_written(table, words, tmp
 def test_every_cell_of_a_bundled_study_is_valid(name):
     found = plan(name)
     assert len({cell.job.key for cell in found.cells}) == len(found.cells) > 3
+
+
+def test_a_saved_model_with_parameters_keeps_its_fingerprint():
+    text = "[parameters]\np = 0.1\n[model]\ntransition = [['rest', 'p'], [0.2, 0.8]]\n"
+    first = loads(text + "emission = [[0.9, 0.1], [0.2, 0.8]]\n[estimator]\nblur = 0.3")
+    other = first.with_settings({"parameters.p": 0.2})
+    assert fingerprint(loads(first.to_toml()), {}) == fingerprint(first, {})
+    assert fingerprint(other, {}) != fingerprint(first, {})
