@@ -1,7 +1,9 @@
 import threading
 
+import numpy as np
 import pytest
 
+import adaptctl
 from adaptctl import threads
 from adaptctl.threads import one_thread, ordered_map, thread_count
 
@@ -41,3 +43,17 @@ def test_the_first_error_in_order_is_raised_and_no_thread_stays(three_cores):
     with pytest.raises(ValueError, match=r"^0$"):
         ordered_map(work, range(50))
     assert threading.active_count() == before
+
+
+def test_a_comparison_is_the_same_on_any_number_of_cores(three_cores):
+    """Models of several sensors have working arrays, which threads must not share."""
+    rng = np.random.default_rng(0)
+    states = np.repeat([0, 1] * 20, 10)
+    log = {name: rng.normal(states, 0.5) for name in "ab"}
+    log["u"] = np.where(np.diff(states, prepend=0) < 0, "fix", "run")
+    fit = adaptctl.fit(log, ["a", "b"], 2, control="u", timing="control-first", restarts=1)
+    quick = {"compare.draws": 20, "compare.steps": 20_000, "compare.episodes": 0}
+    scenario = fit.scenario(quick | {"cost.step": {"run": [0, 1], "fix": 2}})
+    with one_thread():
+        alone = adaptctl.compare(scenario).summary
+    assert adaptctl.compare(scenario).summary == alone

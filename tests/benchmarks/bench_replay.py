@@ -21,7 +21,7 @@ from tests.benchmarks.harness import REFERENCE, Figure
 from tests.comparison import fleets
 
 ENGINES = REFERENCE / "data" / "turbofan_train_FD001.txt.gz"
-STATES, ALARM = 10, 0.75
+STATES, ALARM, AGE = 10, 0.75, 12
 CHAIN = {"chain": True, "to_failure": True, "reset": ["replace"], "emission": "gaussian"}
 
 
@@ -40,10 +40,10 @@ def censored(units, rng):
 
 
 def coverage(count=300):
-    """Of an alarm's cost and of its saving against never replacing; and the cost's mean error."""
+    """Of an alarm's cost and of its saving against a fixed age; and the cost's mean error."""
     many = fleets.lives(100_000, seed=10**6)
     cost = fleets.cost_by_hand(many, [fleets.first(unit > ALARM) for unit in many])
-    saving = fleets.cost_by_hand(many, [np.inf] * len(many)) - cost
+    saving = fleets.cost_by_hand(many, [AGE] * len(many)) - cost
     options = {"to_failure": True, "standard_errors": False, **fleets.COLUMNS, **fleets.CHAIN}
     scenario = adaptctl.fit(fleets.table(many[:50]), "wear", 2, **options).scenario(fleets.COSTS)
     found = []
@@ -54,12 +54,20 @@ def coverage(count=300):
         rows = np.append(np.flatnonzero(alarms), len(log))
         rows = rows[rows.searchsorted(lives.first)]
         stops = {"greedy": Stops(np.where(rows <= lives.last, rows, NEVER), np.ones_like(rows))}
-        facts = {"greedy": ""}, lives.sequence % 5, Objective(), "", 0.9, seed, None, False
-        replay = replayed(lives, stops, *facts)
-        own, (least, most) = (
-            replay.policy("greedy"),
-            replay.policy("to the end").greedy_saving_interval,
+        stops["age"] = lives.stops_at_age(AGE, 1)
+        facts = (
+            dict.fromkeys(stops, ""),
+            lives.sequence % 5,
+            Objective(),
+            "",
+            0.9,
+            seed,
+            None,
+            False,
         )
+        replay = replayed(lives, stops, *facts)
+        own, rule = replay.policy("greedy"), replay.policy("age")
+        least, most = rule.greedy_saving_interval
         low, high = own.interval
         found.append((low <= cost <= high, least <= saving <= most, own.value / cost - 1))
     return 100 * np.mean(found, axis=0)
