@@ -33,9 +33,7 @@ def held_out_cost():
 
 def censored(units, rng):
     """A last row says that the unit failed, unless the log left it first."""
-    seen = [unit[: rng.integers(2, 60)] for unit in units]
-    rows = [np.append(s, [np.inf] * (len(s) == len(u))) for s, u in zip(seen, units, strict=True)]
-    log = fleets.table(rows)
+    log = fleets.table([np.append(unit, np.inf)[: rng.integers(2, 60)] for unit in units])
     return log.assign(wear=log.wear.astype(str).replace("inf", "failed"))
 
 

@@ -40,7 +40,7 @@ class Outcomes(NamedTuple):
     span: Floats
     time: Floats  # when the outcome came, or the log lost sight of the unit
     stopped: Bools
-    known: Bools  # if not, the other fields are those of a failure in the next step
+    known: Bools  # if not, it is taken to end in the next step, in the ways that others did
 
 
 def ended_units(log: Log) -> int:
@@ -166,12 +166,16 @@ class Lives:
         carry = (
             np.where(stopped, self._goes_on[stops.control], renewed) * self._costs.discount**steps
         )
+        known = stopped | self.failed
+        now = self._stopping[self.last][:, self.is_stop].min(axis=1)
+        likely = self.failing + stopped.sum() / known.sum() * (now - self.failing)
+        ending = np.where(known, self.failing, likely)
         return Outcomes(
-            cost=np.where(stopped, self._stopping[stops.row, stops.control], self.failing),
+            cost=np.where(stopped, self._stopping[stops.row, stops.control], ending),
             span=steps.astype(float) if per_step else 1 - carry,
             time=rows + np.where(stopped, 0.0, np.where(self.failed, 0.5, 0.25)),
             stopped=stopped,
-            known=stopped | self.failed,
+            known=known,
         )
 
 

@@ -16,8 +16,7 @@ from adaptctl.analysis.objective import Objective
 from adaptctl.arrays import Bools, Floats, Ints
 
 MOST_AGES = 300  # that are tried
-OUT_OF_SIGHT = 0.1  # the largest share of units that may outlast all that the log follows
-UNSEEN = 0.5  # Jeffreys's prior weight of a failure, so that none in the log is not none ever
+OUT_OF_SIGHT = 0.2  # the largest share of units that may outlast all that the log follows
 DRAWS, DRAWN_WEIGHTS = (200, 4000), 2_000_000
 
 
@@ -27,7 +26,7 @@ def folds_of(ended: Bools, count: int) -> Ints:
 
 
 def _shares(outcomes: Outcomes, weights: Floats) -> Floats:
-    """Of each life (..., lives). Those that outlast the log keep theirs, and count as failing."""
+    """Of each life (..., lives). Those that outlast the log keep theirs."""
     order = np.argsort(outcomes.time, kind="stable")
     weights, time, known = weights[..., order], outcomes.time[order], outcomes.known[order]
     lost = ~known & (time < time[known].max(initial=0.0))
@@ -68,18 +67,21 @@ def best_age_rules(lives: Lives, parts: list[Bools], per_step: bool) -> list[tup
 def _drawn(lives: Lives, outcomes: Mapping[str, Outcomes], seed: int) -> dict[str, Floats]:
     """Each policy's value (cases, draws), on the same weights for all.
 
-    A unit may have been renewed because it was about to fail, so that is a second case.
+    The cases are the log as it is; with one failure more, as in Clopper and Pearson's
+    interval; and where units that were renewed, or that outlast the log, were about to fail too.
     """
     rng, found = np.random.default_rng(seed), {name: list[Floats]() for name in outcomes}
     count = int(np.clip(DRAWN_WEIGHTS // len(lives), *DRAWS))
     for block in np.array_split(range(count), min(count, 1 + count * len(lives) // DRAWN_WEIGHTS)):
         weights = rng.exponential(size=(len(block), len(lives)))
         for name, own in outcomes.items():
-            unseen, cases = rng.gamma(UNSEEN, size=len(block)), []
-            for case in (own, own._replace(known=own.known | lives.cut_short)):
+            unseen, cases = rng.exponential(size=len(block)), []
+            failing = np.where(own.known, own.cost, lives.failing)
+            worst = own._replace(cost=failing, known=own.known | lives.cut_short)
+            for case, more in ((own, 0.0), (own, unseen), (worst, unseen)):
                 shares = _shares(case, weights)
-                cost = shares @ own.cost + unseen * lives.failing.mean()
-                cases.append(cost / (shares @ own.span + unseen * own.span.mean()))
+                cost = shares @ case.cost + more * lives.failing.mean()
+                cases.append(cost / (shares @ case.span + more * case.span.mean()))
             found[name].append(np.array(cases))
     return {name: np.hstack(blocks) for name, blocks in found.items()}
 
