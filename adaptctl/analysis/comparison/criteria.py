@@ -3,14 +3,13 @@
 It is slower than carrying information states forward, but no penalty can overflow it.
 """
 
-import math
-
 import numpy as np
 
 from adaptctl.analysis.ergodicity.joint_chain import plant_chain
 from adaptctl.arrays import Floats, Ints
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
+from adaptctl.planning.long_run.certainty import at_law, equivalents
 from adaptctl.policies.finite_state import FiniteStateController
 
 
@@ -34,24 +33,6 @@ def criterion_of(
     for step in reversed(range(steps)):
         source, target, chance, cost = moves(possible[step])
         later = values[np.searchsorted(possible[step + 1], target)]
-        values = _equivalents(costs.discount**step * cost + later, chance, source, gamma)
-    first = possible[0]
-    return float(_equivalents(values, model.initial[first], 0 * first, gamma)[0])
-
-
-def _equivalents(totals: Floats, chances: Floats, lottery: Ints, gamma: float) -> Floats:
-    """The certainty equivalent of each lottery; `lottery` is sorted."""
-    starts = np.flatnonzero(np.diff(lottery, prepend=-1))
-    least = np.minimum.reduceat(totals, starts)
-    above = totals - least[lottery]
-    if math.isinf(gamma):
-        return least + np.add.reduceat(chances * above, starts)
-    exponents = above / gamma
-    # A rare large cost must not be the origin, unless its exponential would overflow.
-    peak = np.maximum(np.maximum.reduceat(exponents, starts), 0.0)
-    peak[peak < 600] = 0.0
-    exponents -= peak[lottery]
-    less = np.add.reduceat(chances * np.expm1(exponents), starts)
-    whole = np.add.reduceat(chances * np.exp(exponents), starts)
-    logs = np.where(less > -0.5, np.log1p(np.maximum(less, -0.5)), np.log(whole))
-    return least + gamma * (peak + logs)
+        first = source.searchsorted(np.arange(len(possible[step]) + 1))
+        values = equivalents(first, chance, costs.discount**step * cost + later, gamma)[0]
+    return at_law(model.initial[possible[0]], values, gamma)
