@@ -7,8 +7,9 @@ from typing import Any
 from adaptctl.api.recent_log import read_recent
 from adaptctl.formats.roles import Wanted
 from adaptctl.formats.timeline import Timeline
+from adaptctl.model import checks
 from adaptctl.progress import Progress, silent
-from adaptctl.results.forecast.assembly import check_ahead, foreseen, held_control
+from adaptctl.results.forecast.assembly import MAX_AHEAD, foreseen, held_control
 from adaptctl.results.forecast.result import Forecast
 from adaptctl.scenario.load import load, naming
 from adaptctl.scenario.scenario import Scenario
@@ -34,7 +35,7 @@ def forecast(
 
     The log is given as for `recommend`. The policy acts, unless `under` names a control to hold.
     """
-    check_ahead(ahead)
+    ahead = checks.whole(ahead, "ahead", 1, MAX_AHEAD)
     source, scenario = scenario, load(scenario, settings)
     with naming(source):
         scenario = taking_over(scenario)
@@ -42,4 +43,4 @@ def forecast(
     progress("Reading the log", 0, None)
     timeline = Timeline(time, in_order)
     named, name = read_recent(scenario, log, output, control, sequence, timing, timeline)
-    return foreseen(scenario, source, named, int(ahead), under, name, timing, progress)
+    return foreseen(scenario, source, named, ahead, under, name, timing, progress)

@@ -55,6 +55,14 @@ def numbers(
     return array
 
 
+def whole(value: Any, place: str, least: int, most: float) -> int:
+    if not np.issubdtype(type(value), np.integer) or not least <= int(value) <= most:
+        raise InputError(
+            f"{place}: should be a whole number from {least} to {most:,}, not {value!r}"
+        )
+    return int(value)
+
+
 def by_name(values: Any, place: str, names: Sequence[str], laws: bool = False) -> Floats:
     """One number for each of `names`, in their order."""
     return numbers(arranged(values, [names], place, laws), place, (len(names),))

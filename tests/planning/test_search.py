@@ -39,7 +39,7 @@ def test_the_search_goes_on_from_the_exact_stages():
     exact = ExactPlanner(problem)
     exact.plan(2)
     solved = solve_finite(problem, model.initial, 1e-8, budget=exact.work + 1)
-    assert solved.search.layers == 3
+    assert solved.search.layers == 4  # it foresees that the stages after the first will not fit
     truth = tree_q(model, costs, 5, 3.0, model.initial).min()
     assert solved.bounds(model.initial) == pytest.approx([truth, truth], abs=2e-8)
 

@@ -1,6 +1,5 @@
 """A forecast put together from a scenario and a log."""
 
-from numbers import Integral
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,11 +16,10 @@ from adaptctl.model.cells import midway_thresholds
 from adaptctl.model.model import Model
 from adaptctl.model.stages import Grouping, renewing
 from adaptctl.model.stakes import mean_excess
-from adaptctl.model.uncertainty_table import UncertaintyTable
 from adaptctl.progress import Progress
 from adaptctl.results.fit.states import BEFORE
 from adaptctl.results.forecast.result import LEVELS, Forecast, RemainingLife, SequenceForecast
-from adaptctl.results.recommendation.assembly import RECENT
+from adaptctl.results.recommendation.assembly import RECENT, log_facts
 from adaptctl.scenario.load import naming
 from adaptctl.scenario.scenario import Scenario
 from adaptctl.scenario.stored_plans import stored_graph
@@ -48,15 +46,6 @@ def held_control(scenario: Scenario, under: str | None) -> str | None:
             f"in --under {model.controls[0]}, or give cost.step"
         )
     return model.usual_control if scenario.costs is None else None
-
-
-def check_ahead(ahead: Any) -> None:
-    if (
-        isinstance(ahead, bool)
-        or not isinstance(ahead, Integral)
-        or not 1 <= int(ahead) <= MAX_AHEAD
-    ):
-        raise InputError(f"ahead: should be a whole number from 1 to {MAX_AHEAD:,}, not {ahead!r}")
 
 
 def foreseen(
@@ -88,8 +77,7 @@ def foreseen(
     beliefs = read.filtered[ends - 1]
     ended = ~beliefs[:, ~model.is_terminal].any(axis=1)
     with naming(source):
-        table = scenario.uncertainty
-        unidentified = UncertaintyTable.checked(table).unidentified if table else []
+        facts = log_facts(scenario, named, log, timing)
         progress("Planning", 0, None)
         chain, nodes, gap = _followed(scenario, under, beliefs)
 
@@ -134,7 +122,7 @@ def foreseen(
     columns |= _named("output", outputs.chances, shown[:, -1])
 
     return Forecast(
-        title=scenario.title,
+        **facts,
         ahead=ahead,
         under=under,
         nodes=len(chain.control) if under is None else None,
@@ -157,19 +145,11 @@ def foreseen(
             for k, name in enumerate(named.sequences)
         ],
         urgency=order.tolist(),
-        states=group.states,
         controls=model.controls,
         outputs=tuple(outputs.chances),
         terminal=model.terminal,
         renewed=model.renewed,
         time_step=model.time_step,
-        start=group.named(model.initial),
-        log=log,
-        timing=timing,
-        **named.log.set_aside_facts(),
-        departures=scenario.departures(),
-        unidentified=unidentified,
-        failed_checks=scenario.failed_checks,
         tables={"forecasts": {name: column[order] for name, column in columns.items()}},
     )
 

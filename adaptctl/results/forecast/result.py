@@ -1,11 +1,10 @@
 """What `forecast` found."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 from adaptctl.arrays import Floats
 from adaptctl.formats.record import to_csv
-from adaptctl.results.result import Result
+from adaptctl.results.recent_log import RecentLogResult
 
 LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 
@@ -37,31 +36,20 @@ class SequenceForecast:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Forecast(Result):
+class Forecast(RecentLogResult):
     """`forecasts` follows the log's order. Its table has a row for each, the most urgent first."""
 
     kind = "forecast"
-    title: str
     ahead: int
     under: str | None  # the control that is held; or else the policy acts
     nodes: int | None  # of the policy's graph
     policy_gap: float | None  # where it is not proven to be near the best
     forecasts: list[SequenceForecast]
-    urgency: list[int]  # indices into `forecasts`
-    states: tuple[str, ...]
     controls: tuple[str, ...]
     outputs: tuple[str, ...]
     terminal: tuple[str, ...]
     renewed: bool
     time_step: float | None
-    start: dict[str, float]
-    log: str | None
-    timing: str | None
-    set_aside: int = 0
-    first_set_aside: list[dict[str, Any]] = field(default_factory=list)
-    departures: list[str]
-    unidentified: list[str]
-    failed_checks: list[str] = field(default_factory=list)  # of the model, against its own log
 
     def _files(self) -> dict[str, str | bytes]:
         return {"forecasts.csv": to_csv(self.tables["forecasts"])}

@@ -8,9 +8,8 @@ import numpy as np
 from adaptctl.analysis.comparison.parts import WITHIN
 from adaptctl.arrays import Floats
 from adaptctl.results.findings import Findings, Section, number
-from adaptctl.results.fit.check_words import failure_words
-from adaptctl.results.fit.words import set_aside_words
 from adaptctl.results.forecast.result import Forecast, RemainingLife, SequenceForecast
+from adaptctl.results.recent_log import doubts
 from adaptctl.wording import counted, some_of
 
 MAX_SEQUENCES, MAX_STEPS, MAX_READINGS = 40, 10, 3
@@ -156,17 +155,7 @@ def _caveats(result: Forecast) -> list[str]:
     rows, sentences = result.forecasts, []
     if result.renewed:
         sentences.append("A new unit follows each failure, and the states ahead include it.")
-    if faults := result.failed_checks:
-        sentences += [
-            *failure_words(faults),
-            "This forecast rests on that model, so it may be wrong.",
-        ]
-    if result.unidentified:
-        sentences.append(
-            f"The log that the model was fitted to did not identify "
-            f"{some_of(result.unidentified, 4)}, so this forecast may rest on arbitrary numbers."
-        )
-    sentences += set_aside_words(result.set_aside, result.first_set_aside)
+    sentences += doubts(result, "forecast")
     if strange := [row.sequence for row in rows if row.ends_strangely]:
         places = f" ({some_of(strange)})" if len(rows) > 1 else ""
         sentences.append(f"A recent reading is far from every state of the model{places}.")

@@ -1,6 +1,7 @@
 """A recommendation put together from a scenario and a log."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,23 @@ RECENT = 10  # rows at the end of a sequence, in which a strange reading matters
 MAX_COLUMNS = 10_000  # of beliefs in the table
 
 
+def log_facts(
+    scenario: Scenario, named: NamedLog, log: str | None, timing: str | None
+) -> dict[str, Any]:
+    """The fields of `RecentLogResult`, but for `urgency`."""
+    group, table = Grouping(scenario.model.states), scenario.uncertainty
+    return named.log.set_aside_facts() | {
+        "title": scenario.title,
+        "states": group.states,
+        "start": group.named(scenario.model.initial),
+        "log": log,
+        "timing": timing,
+        "departures": scenario.departures(),
+        "unidentified": UncertaintyTable.checked(table).unidentified if table else [],
+        "failed_checks": scenario.failed_checks,
+    }
+
+
 def recommended(
     scenario: Scenario,
     source: Scenario | str | Path,
@@ -45,8 +63,7 @@ def recommended(
     beliefs, impossible = _beliefs(read, np.append(named.log.starts, ends - 1))
     rules = {name: rule_policy(scenario, name) for name in scenario.rules}
     with naming(source):
-        table = scenario.uncertainty
-        unidentified = UncertaintyTable.checked(table).unidentified if table else []
+        facts = log_facts(scenario, named, log, timing)
         progress("Planning", 0, None)
         greedy, nodes = stored_adviser(scenario)
         plan_gap = greedy.planned.plan_gap
@@ -84,23 +101,15 @@ def recommended(
     losses = np.array([row.q[usual] - np.delete(row.q, usual).min() for row in rows])
     urgency = np.argsort(-losses, kind="stable").tolist()
     return Recommendation(
-        title=scenario.title,
+        **facts,
         sole_control=rows[0].control if len(rows) == 1 else None,
         sequences=rows,
-        states=group.states,
-        start=group.named(model.initial),
         control_names=model.controls,
         rules={name: rule_words(rule) for name, rule in scenario.rules.items()},
-        log=log,
-        timing=timing,
         impossible=impossible,
-        **named.log.set_aside_facts(),
         controller=PolicySettings.of(scenario.controller),
-        departures=scenario.departures(),
         nodes=nodes,
         plan_gap=plan_gap,
-        unidentified=unidentified,
-        failed_checks=scenario.failed_checks,
         usual_control=model.controls[usual],
         urgency=urgency,
         tables={"recommendations": _table([rows[k] for k in urgency], scenario)},

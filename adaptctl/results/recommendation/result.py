@@ -1,13 +1,12 @@
 """What `recommend` found."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 from adaptctl.arrays import Floats
 from adaptctl.errors import InputError
 from adaptctl.formats.record import to_csv
 from adaptctl.results.controller import PolicySettings
-from adaptctl.results.result import Result
+from adaptctl.results.recent_log import RecentLogResult
 
 
 @dataclass(kw_only=True, eq=False)
@@ -30,30 +29,19 @@ class SequenceAdvice:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Recommendation(Result):
+class Recommendation(RecentLogResult):
     """Its table has a row for each sequence of the log, the most urgent first."""
 
     kind = "recommendation"
-    title: str
     sole_control: str | None = field(metadata={"key": "control"})
     sequences: list[SequenceAdvice]
-    states: tuple[str, ...]
-    start: dict[str, float]
     control_names: tuple[str, ...] = field(metadata={"key": "controls"})
     rules: dict[str, str]
-    log: str | None
-    timing: str | None
     impossible: str | None
-    set_aside: int = 0
-    first_set_aside: list[dict[str, Any]] = field(default_factory=list)
     controller: PolicySettings
-    departures: list[str]
     nodes: int | None = None  # of the graph that Q looks ahead to, without a horizon or window
     plan_gap: float | None
-    unidentified: list[str] = field(default_factory=list)
     usual_control: str | None = None  # the log's commonest
-    urgency: list[int] = field(default_factory=list)  # indices into `sequences`
-    failed_checks: list[str] = field(default_factory=list)  # of the model, against its own log
 
     @property
     def control(self) -> str:

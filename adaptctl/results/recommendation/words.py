@@ -7,8 +7,7 @@ from adaptctl.analysis.comparison.parts import WITHIN
 from adaptctl.results.comparison.words import settings_rows
 from adaptctl.results.digits import column_of
 from adaptctl.results.findings import Findings, Section, number
-from adaptctl.results.fit.check_words import failure_words
-from adaptctl.results.fit.words import set_aside_words
+from adaptctl.results.recent_log import doubts
 from adaptctl.results.recommendation.result import Recommendation, SequenceAdvice
 from adaptctl.wording import counted, some_of
 
@@ -90,23 +89,12 @@ def _several(result: Recommendation, rows: list[SequenceAdvice]) -> tuple[list[s
 
 
 def _caveats(result: Recommendation) -> list[str]:
-    rows, window, sentences = result.sequences, result.controller.window, []
+    rows, window = result.sequences, result.controller.window
+    sentences = doubts(result, "advice", " `adaptctl compare` shows how much they matter.")
 
     def places(chosen: list[SequenceAdvice]) -> str:
         return f" ({some_of([row.sequence for row in chosen])})" if len(rows) > 1 else ""
 
-    if faults := result.failed_checks:
-        sentences += [
-            *failure_words(faults),
-            "This advice rests on that model, so it may be wrong.",
-        ]
-    if unidentified := result.unidentified:
-        sentences.append(
-            f"The log that the model was fitted to did not identify {some_of(unidentified, 4)}, so "
-            "this advice may rest on arbitrary numbers. `adaptctl compare` shows how much they "
-            "matter."
-        )
-    sentences += set_aside_words(result.set_aside, result.first_set_aside)
     if strange := [row for row in rows if row.ends_strangely]:
         sentences.append(
             f"A recent reading is far from every state of the model{places(strange)}. Check it "

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -35,16 +34,6 @@ def read_belief(belief: Belief, states: tuple[str, ...], default: Floats) -> Flo
     if belief is None:
         return default
     return read_law({belief: 1.0} if isinstance(belief, str) else belief, "belief", states)
-
-
-def _whole(value: Any, place: str, least: int, most: float) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        raise InputError(f"{place}: should be a whole number from {least} to {most:,}, not {value}")
-    return int(value)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -83,7 +72,7 @@ class Solution(StoredSolution):
         return min(sides), max(sides)
 
     def _step(self, step: int) -> int:
-        return _whole(step, "step", 0, self.horizon - 1)
+        return checks.whole(step, "step", 0, self.horizon - 1)
 
     def control(self, belief: Belief = None, step: int = 0) -> str:
         """The plan's control once `step` controls have been used; `update` gives later beliefs."""
@@ -109,8 +98,8 @@ class Solution(StoredSolution):
 
         An endless episode stops at its end, or once the discount is below one in a million.
         """
-        episodes = _whole(episodes, "episodes", 1, MAX_EPISODES)
-        seed, start = _whole(seed, "seed", 0, 2**63), self._belief(belief)
+        episodes = checks.whole(episodes, "episodes", 1, MAX_EPISODES)
+        seed, start = checks.whole(seed, "seed", 0, 2**63), self._belief(belief)
         return self.sign * self._plan.episode_costs(start, episodes, seed)
 
     def _graph(self) -> "PolicyGraph":
