@@ -88,8 +88,9 @@ def test_draws_have_the_mean_of_the_exact_posterior():
     exact = np.average(counts / counts.sum(axis=3, keepdims=True), 0, np.exp(evidence))
 
     rng, drawn, found = np.random.default_rng(0), ModelTables._make(p.guess for p in priors), []
-    for _ in range(4000):
-        drawn = gibbs_draw(history, drawn, None, rng, sweeps=1)
-        found.append([drawn.transition[0], drawn.emission[0]])
+    drawn = drawn.lanes()
+    for _ in range(600):
+        drawn = gibbs_draw(history, drawn, ModelTables(0, 0, 0), rng, sweeps=1)
+        found += zip(drawn.transition[:, 0], drawn.emission[:, 0], strict=True)
     assert np.mean(found, axis=0) == pytest.approx(exact, abs=0.025)
     assert np.abs(exact - [guess.transition[0], guess.emission[0]]).max() > 2 * 0.025

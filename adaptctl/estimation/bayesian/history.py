@@ -5,6 +5,7 @@ A realised cost that is in the table of known costs multiplies the likelihood by
 level and a variance for each control and state.
 """
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,14 @@ class ModelTables(NamedTuple):
 
     def at(self, rivals: int | slice | Ints) -> "ModelTables":
         return ModelTables._make(table[rivals] for table in self)
+
+    @classmethod
+    def of(cls, models: Iterable["ModelTables"]) -> "ModelTables":
+        return cls._make(map(np.array, zip(*models, strict=True)))
+
+    def write(self, other: "ModelTables") -> None:
+        for held, new in zip(self, other, strict=True):
+            held[...] = new
 
     def lanes(self) -> "ModelTables":
         """From one model's tables, the same for every rival."""
@@ -79,7 +88,7 @@ class History:
     ) -> None:
         """`costs` are the known ones, if any. Tables keep to the tangent of any `ties`."""
         control, initial = np.maximum(steps.control, 0), guess.initial
-        self._initial, self._ties = initial, ties
+        self._initial, self.ties = initial, ties
         move, self._control, self._masks, explained = _moves(steps, costs, guess.stops)
         output, self.outputs = priors.emission.coded(control, steps.output)
         cost, self.costs = priors.cost.coded(control, np.where(explained, np.nan, steps.cost))
@@ -119,8 +128,18 @@ class History:
         return likelihood + offset + prior, self._statistics(tables, counts)
 
     def sampled(self, tables: ModelTables, rng: np.random.Generator) -> ModelTables:
-        """The first rival's statistics along a path of states that is drawn."""
-        return self._statistics(tables, self.smoother.sampled(self._factors(tables)[0], rng))
+        """For a few models' tables, the statistics along a path of states that each draws."""
+        count = len(tables.transition)
+        lanes = tables.at(np.arange(RIVALS) % count)
+        counts = self.smoother.sampled(self._factors(lanes)[0], count, rng)
+        return self._statistics(lanes, counts).at(slice(count))
+
+    def moments(self, tables: ModelTables, counted: slice = slice(None)) -> Floats:
+        """(P, N, N): the sum of b b' over the beliefs b at which each control was applied."""
+        beliefs = self.smoother.beliefs(self._factors(tables.lanes())[0])[counted]
+        control = self._control[self.smoother.codes.move[counted]]
+        each = (beliefs.compress(control == u, axis=0) for u in range(len(self._uses)))
+        return np.array([own.T @ own for own in each])
 
     def maximised(self, statistics: ModelTables, tables: ModelTables) -> ModelTables:
         transition, emission, cost = self.priors
@@ -136,7 +155,7 @@ class History:
 
         From their mode that is a step of Fisher scoring, and from their draw a tied draw.
         """
-        if (ties := self._ties) is None:
+        if (ties := self.ties) is None:
             return free
         own, before = np.flatnonzero(ties.learned), start.entries()
         slopes, changes = ties.jacobian * ties.units(ties.scales), free.entries() - before

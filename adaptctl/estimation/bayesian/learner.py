@@ -1,4 +1,4 @@
-"""`bayesian`: the peak of the posterior and a draw from it, found anew after each episode.
+"""`bayesian`: the peak of the posterior and draws from it, found anew after each episode.
 
 Compiled steps only record. Episodes grow by an eighth, and after each one Python refits the kept
 steps. When the buffer is full, its first quarter stays, since early steps explored the most, and
@@ -22,7 +22,8 @@ from adaptctl.estimation.bayesian.history import (
     Priors,
 )
 from adaptctl.estimation.bayesian.priors import FLAT, DirichletPrior, Prior, ReadingPrior
-from adaptctl.estimation.bayesian.rivals import challenger, climbed
+from adaptctl.estimation.bayesian.ridges import along_ridges, carried
+from adaptctl.estimation.bayesian.rivals import challenger, climbed, pick
 from adaptctl.estimation.bayesian.sensors import SensorsPrior
 from adaptctl.estimation.bayesian.smoother import RIVALS
 from adaptctl.estimation.bayesian.uncertainty import laplace_posterior
@@ -44,23 +45,28 @@ GROWTH, SHORTEST_EPISODE = 1 / 8, 4
 BUFFER, BUFFER_NUMBERS = 1 << 15, 1 << 18  # steps, and steps times states
 # Of a guess. Where no costs are seen, only the guess keeps each state's meaning.
 STRENGTH = {True: 1.0, False: 20.0}
-SWEEPS, SWEEP_WORK = (3, 25), 2e7  # of Baum-Welch in a refit
-GIBBS_SWEEPS = 6
+# Of Baum-Welch in a refit. The search is thorough (True) after a rival has won, and otherwise
+# whenever the run has grown by SEARCH_GROWTH.
+SWEEPS, SWEEP_WORK, SEARCH_GROWTH = (3, 80), {True: 4e7, False: 2e6}, 0.3
+EARLY = 4096  # steps, up to which every search is thorough
+GIBBS_SWEEPS, DRAWS = 6, 3
 MARGIN = 1.0  # in log posterior, by which a rival must win
 TEMPERING = 3.0  # of the choice of the peak from which a draw starts
 COST_BLUR = 10.0  # see ReadingPrior.blur; exact costs would otherwise have no variance at all
-CLOCK = np.dtype([("kept", np.int64), ("due", np.int64)])
+# The first two count places in the buffer, and the next two steps of the run.
+CLOCK = np.dtype([(name, np.int64) for name in ("kept", "due", "next_fit", "next_search", "draws")])
 
 
 class BayesianState(NamedTuple):
     estimate: Parameters
     counters: np.ndarray
-    clock: np.ndarray  # one of CLOCK: the steps in the buffer, and their number at the next refit
+    clock: np.ndarray  # one of CLOCK
     kept: KeptSteps
     cost: Floats  # (P, N, 2) the level and variance of costs that no known table explains
-    drawn: ModelTables  # one model from the posterior
+    drawn: ModelTables  # room for DRAWS models from the posterior
     folded: ModelTables  # the statistics of steps that are no longer kept
     visits: Floats  # (P, N) how often each control was applied in each state, as far as is known
+    moments: Floats  # (2, P, N, N) of the beliefs behind each control: in all, and those folded
     theta: Floats  # any named parameters, at which their function is taken to be linear
     sees_costs: bool
 
@@ -99,12 +105,13 @@ class Learner:
         self.state = BayesianState(
             start.copy(),
             np.zeros(1, COUNTERS),
-            np.array([(0, SHORTEST_EPISODE)], CLOCK),
+            np.array([(0, SHORTEST_EPISODE, 0, 0, 1)], CLOCK),
             KeptSteps(np.zeros(size, np.int64), outputs, np.full(size, np.nan)),
             priors.cost.guess.copy(),
-            ModelTables._make(prior.guess.copy() for prior in priors),
+            ModelTables.of([ModelTables._make(prior.guess for prior in priors)] * DRAWS),
             ModelTables._make(np.zeros((*prior.guess.shape[:2], prior.width)) for prior in priors),
             np.zeros(guess.transition.shape[:2]),
+            np.zeros((2, *start.transition.shape)),
             theta.pack() if isinstance(theta, TiedMap) else np.zeros(0),
             sees,
         )
@@ -114,6 +121,11 @@ class Learner:
         return ModelTables(
             self.state.estimate.transition, self.state.estimate.emission, self.state.cost
         )
+
+    @property
+    def draws(self) -> ModelTables:
+        """The first is a plain draw from the posterior. Any others lean toward disagreement."""
+        return self.state.drawn.at(slice(self.state.clock[0]["draws"]))
 
     @property
     def _kept(self) -> KeptSteps:
@@ -161,55 +173,79 @@ class Learner:
         return laplace_posterior(self._history(None), self.best, own, self._costs is None)
 
     def refit(self) -> None:
-        state, clock, kept, ties = self.state, self.state.clock[0], self._kept, self._ties()
+        """Called when an episode is over, or the buffer is full."""
+        state, clock = self.state, self.state.clock[0]
+        steps, history = state.counters[0]["steps"], self._history(self._ties())
+        if steps >= clock["next_fit"]:
+            self._fit(history, bool(steps >= clock["next_search"] or steps < EARLY))
+            clock["next_fit"] = steps + max(int(GROWTH * self._seen), SHORTEST_EPISODE)
+        room = len(state.kept.control) - 1  # the end of a sequence takes two places
+        if history.steps >= room:
+            self._make_room(history)
+        clock["due"] = min(clock["kept"] + clock["next_fit"] - steps, room)
+
+    def _fit(self, history: History, thorough: bool) -> None:
+        state, clock, kept = self.state, self.state.clock[0], self._kept
+        steps = int(state.counters[0]["steps"])
         # The data seed the search, so that it repeats on any driver and after any restart.
         digest = zlib.crc32(np.nan_to_num(kept.output).tobytes() + kept.control.tobytes())
-        rng = np.random.default_rng([int(state.counters[0]["steps"]), digest])
-        history = self._history(ties)
+        rng = np.random.default_rng([steps, digest])
         if not (state.sees_costs or self.stated_strength):
             history.calibrate()
 
-        best, visits = self.best, state.visits.sum(axis=0)
+        rivals, statistics, scores = self._search(history, SWEEP_WORK[thorough], rng)
+        winner, visits = int(scores.argmax()), statistics.transition.sum(axis=3)
+        if winner or thorough:
+            clock["next_search"] = steps + (0 if winner else SEARCH_GROWTH * self._seen)
+        for stale in (*state.folded, state.moments) if winner else ():  # of the loser's states
+            stale[...] = 0.0
+        peak = rivals.at(winner)
+        best, sides = along_ridges(history, peak, statistics.at(winner), state.folded, rng)
+
+        odds = np.exp((scores - scores[winner]) / TEMPERING)
+        apart = np.abs(visits - visits[winner]).sum(axis=(1, 2)) + 1e-9
+        plain = winner if rng.random() < 0.5 else pick(odds, rng)
+        origins = [plain, winner, pick(odds * apart, rng)][: DRAWS if thorough else 1]
+        starts = [sides[k % 2] if r == winner else rivals.at(r) for k, r in enumerate(origins)]
+        older = ModelTables.of(carried(history, state.folded, peak, own) for own in starts)
+        for counts in older:
+            counts[np.not_equal(origins, winner)] = 0.0
+        clock["draws"] = len(starts)
+        self.draws.write(gibbs_draw(history, ModelTables.of(starts), older, rng))
+        state.folded.write(carried(history, state.folded, peak, best))
+        self.best.write(best)
+
+        if (ties := history.ties) is not None and not ties.model.is_affine:
+            weights = history.priors.stiffness(rivals, statistics)[winner, : ties.values.size]
+            state.theta[:] = ties.nearest(flatten(state.estimate), weights).pack()
+            self.best.write(ModelTables(*ties.unpack(state.theta)[:2], state.cost))
+        state.visits[...] = visits[winner]
+        state.moments[0] = history.moments(self.best) + state.moments[1]
+
+    def _search(
+        self, history: History, work: float, rng: np.random.Generator
+    ) -> tuple[ModelTables, ModelTables, Floats]:
+        """The rivals' tables, statistics and scores. The first one is the estimate."""
+        state, best, visits = self.state, self.best, self.state.visits.sum(axis=0)
         guess = ModelTables._make(prior.guess for prior in history.priors)
         best = best if visits.any() else guess  # priors may have only now found their scale
         starts = [best] if state.sees_costs else [best, guess]
         while len(starts) < RIVALS:
             starts.append(challenger(history, best, visits, rng))
-        # Rivals fit only the kept steps, and so may gain by chance about a nat for each entry.
-        margin = MARGIN + state.folded.transition.any() * sum(table.size for table in best)
-        sweeps = int(np.clip(SWEEP_WORK / history.work, *SWEEPS))
-        rivals = ModelTables._make(map(np.array, zip(*starts, strict=True)))
-        if ties is not None:
-            nothing = ModelTables._make(map(np.zeros_like, state.folded)).lanes()
-            rivals = history.tied(rivals, self.best.lanes(), nothing)
-        rivals, statistics, scores = climbed(history, rivals, state.folded, sweeps, margin)
+        nothing = ModelTables._make(map(np.zeros_like, state.folded)).lanes()
+        rivals = history.tied(ModelTables.of(starts), self.best.lanes(), nothing)
+        # Rivals fit only the kept steps, and so may gain by chance half a nat for each entry.
+        margin = MARGIN + state.folded.transition.any() * sum(t.size for t in best[:2]) / 2
+        sweeps = int(np.clip(work / history.work, *SWEEPS))
+        return climbed(history, rivals, state.folded, sweeps, margin)
 
-        winner = int(scores.argmax())
-        odds = np.exp((scores - scores[winner]) / TEMPERING)
-        start = int(rng.choice(RIVALS, p=odds / odds.sum()))
-        drawn = gibbs_draw(history, rivals.at(start), state.folded if start == 0 else None, rng)
-        for held, new in zip((*self.best, *state.drawn), (*rivals.at(winner), *drawn), strict=True):
-            held[...] = new
-        if ties is not None and not ties.model.is_affine:
-            weights = history.priors.stiffness(rivals, statistics)[winner, : ties.values.size]
-            state.theta[:] = theta = ties.nearest(flatten(state.estimate), weights).pack()
-            for held, new in zip(self.best[:2], ties.unpack(theta), strict=False):
-                held[...] = new
-        state.visits[...] = statistics.transition[winner].sum(axis=2)
-        for older in state.folded if winner else ():  # they speak of the loser's states
-            older[...] = 0.0
-        room = len(state.kept.control) - 1  # the end of an episode takes two places
-        if history.steps >= room:
-            self._make_room(history, rivals, winner)
-        episode = max(int(GROWTH * self._seen), SHORTEST_EPISODE)
-        clock["due"] = min(clock["kept"] + episode, room)
-
-    def _make_room(self, history: History, rivals: ModelTables, winner: int) -> None:
+    def _make_room(self, history: History) -> None:
         state, size, forgets = self.state, history.steps, self.memory < math.inf
         first = 0 if forgets else size // 4
         last = first + size // (4 if forgets else 2)
         if not forgets:
-            statistics = history.expected(rivals, slice(first, last))[1].at(winner)
+            state.moments[1] += history.moments(self.best, slice(first, last))
+            statistics = history.expected(self.best.lanes(), slice(first, last))[1].at(0)
             for prior, older, newer in zip(history.priors, state.folded, statistics, strict=True):
                 # Old counts came from a worse estimate, so they fade where new ones replace them.
                 before = prior.visits(older)
@@ -228,20 +264,18 @@ class Learner:
 
 def gibbs_draw(
     history: History,
-    start: ModelTables,
-    folded: ModelTables | None,
+    drawn: ModelTables,
+    folded: ModelTables,
     rng: np.random.Generator,
     sweeps: int = GIBBS_SWEEPS,
 ) -> ModelTables:
     """Blocked Gibbs sampling: a path of states given the tables, then the tables given the path."""
-    drawn, first = start, slice(1)
     for _ in range(sweeps):
-        lanes = drawn.lanes()
-        counts, free = history.sampled(lanes, rng).at(first), list(lanes.at(first))
+        counts, free = history.sampled(drawn, rng), list(drawn)
         for part, prior in enumerate(history.priors[: 2 + history.reads_costs]):
-            counts[part][...] += folded[part] if folded else 0.0
+            counts[part][...] += folded[part]
             free[part] = prior.draw(counts[part], rng)
-        drawn = history.tied(ModelTables._make(free), lanes.at(first), counts).at(0)
+        drawn = history.tied(ModelTables._make(free), drawn, counts)
     return drawn
 
 

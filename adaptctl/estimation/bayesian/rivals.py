@@ -10,6 +10,7 @@ from adaptctl.arrays import Floats, Ints
 from adaptctl.estimation.bayesian.history import History, ModelTables
 from adaptctl.estimation.bayesian.smoother import RIVALS
 
+LOCAL = 0.25  # the share of rivals that differ from the estimate in a few moves
 SETTLED = 0.02  # a gain in log posterior
 HORIZON = 30  # a rival is hopeless if this many of its last gains would not make it the best
 
@@ -42,6 +43,8 @@ def challenger(
     history: History, best: ModelTables, visits: Floats, rng: np.random.Generator
 ) -> ModelTables:
     """A start for a rival. `visits` (N,) are those of the best one's states."""
+    if len(visits) > 1 and rng.random() < LOCAL:
+        return _redivided(history, best, visits, rng)
     transition, emission, cost = priors = history.priors
     fresh = ModelTables(
         transition.scattered(history.outputs, rng),
@@ -55,11 +58,11 @@ def challenger(
     elif move < 0.4:
         noise[:] = 0.6
     elif move < 0.6:
-        pair = rng.choice(states, 2, replace=False)
+        pair = np.array([first := pick(visits + 1, rng), pick(1.0 * (order != first), rng)])
         order[pair] = pair[::-1]
     else:
-        dropped = _pick(1 / np.sqrt(visits + 1), rng)
-        order[dropped] = split = _pick(np.sqrt(visits + 1) * (order != dropped), rng)
+        dropped = pick(1 / np.sqrt(visits + 1), rng)
+        order[dropped] = split = pick(np.sqrt(visits + 1) * (order != dropped), rng)
         noise[[dropped, split]] = 0.4
         if rng.random() < 0.3:  # with known costs, the freed label may be the wrong one
             pair = np.array([dropped, rng.integers(states)])
@@ -73,5 +76,25 @@ def challenger(
     )
 
 
-def _pick(weights: Floats, rng: np.random.Generator) -> int:
+def _redivided(
+    history: History, best: ModelTables, visits: Floats, rng: np.random.Generator
+) -> ModelTables:
+    """Under one control, the moves from or into two states are shared anew between them.
+
+    All else stays fitted, so this rival can catch up even in a long run.
+    """
+    first = pick(np.sqrt(visits + 1), rng)
+    pair = [first, pick(np.sqrt(visits + 1) * (np.arange(len(visits)) != first), rng)]
+    transition, u = best.transition.copy(), rng.integers(len(best.transition))
+    moves, kept = transition[u], rng.random(2)
+    mixing = [np.array([[share, 1 - share], [1 - share, share]]) for share in kept]
+    if (move := rng.random()) < 2 / 3:
+        moves[pair] = mixing[0] @ moves[pair]
+    if move > 1 / 3:
+        moves[:, pair] = moves[:, pair] @ mixing[1]
+    transition[u] = history.priors.transition.repaired(transition)[u]
+    return best._replace(transition=transition)
+
+
+def pick(weights: Floats, rng: np.random.Generator) -> int:
     return int(np.searchsorted(weights.cumsum(), rng.random() * weights.sum(), "right"))

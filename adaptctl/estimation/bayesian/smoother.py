@@ -51,6 +51,11 @@ class Smoother:
         _forward(self.codes, factors, self._filtered, self._scales, self._stretches, self._scratch)
         return np.log(self._stretches).sum(axis=0)
 
+    def beliefs(self, factors: StepFactors) -> Floats:
+        """(steps, N): the first rival's filter before each step."""
+        self.log_likelihoods(factors)
+        return self._filtered[:-1, :, 0].copy()
+
     def expected(
         self, factors: StepFactors, counted: slice = slice(None)
     ) -> tuple[Floats, StepFactors]:
@@ -63,11 +68,14 @@ class Smoother:
         counts.moves[...] *= factors.moves
         return likelihoods, counts
 
-    def sampled(self, factors: StepFactors, rng: np.random.Generator) -> StepFactors:
-        """The counts along one path of states, drawn from the first rival's posterior."""
+    def sampled(self, factors: StepFactors, rivals: int, rng: np.random.Generator) -> StepFactors:
+        """For each of the first rivals, the counts along a path of states from its posterior."""
         self.log_likelihoods(factors)
         counts = StepFactors._make(np.zeros(table.shape) for table in factors)
-        draws, weights = rng.random(len(self._filtered)), np.empty(self._filtered.shape[1])
+        draws, weights = (
+            rng.random((len(self._filtered), rivals)),
+            np.empty(self._filtered.shape[1]),
+        )
         _sample_backward(self.codes, factors, self._filtered, draws, weights, counts)
         return counts
 
@@ -153,17 +161,20 @@ def _sample_backward(
     weights: Floats,
     counts: StepFactors,
 ) -> None:
-    for j in range(weights.size):
-        weights[j] = filtered[-1, j, 0]
-    after = sample_index(weights, draws[-1])
-    for t in range(len(filtered) - 2, -1, -1):
-        cost, move, total = codes.cost[t], codes.move[t], 0.0
-        for i in range(weights.size):
-            left = filtered[t, i, 0] * factors.leaving[cost, i, 0]
-            weights[i] = left * factors.moves[move, i, after, 0]
-            total += weights[i]
-        before = sample_index(weights, draws[t] * total)
-        counts.leaving[cost, before, 0] += 1.0
-        counts.moves[move, before, after, 0] += 1.0
-        counts.arriving[codes.output[t], after, 0] += 1.0
-        after = before
+    for r in range(draws.shape[1]):
+        for j in range(weights.size):
+            weights[j] = filtered[-1, j, r]
+        after = sample_index(weights, draws[-1, r])
+        for t in range(len(filtered) - 2, -1, -1):
+            cost, move, total = codes.cost[t], codes.move[t], 0.0
+            for i in range(weights.size):
+                left = filtered[t, i, r] * factors.leaving[cost, i, r]
+                total += left * factors.moves[move, i, after, r]
+                weights[i] = total
+            before, chosen = 0, draws[t, r] * total
+            for i in range(weights.size - 1):
+                before += weights[i] <= chosen
+            counts.leaving[cost, before, r] += 1.0
+            counts.moves[move, before, after, r] += 1.0
+            counts.arriving[codes.output[t], after, r] += 1.0
+            after = before
