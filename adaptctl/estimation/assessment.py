@@ -68,6 +68,7 @@ def parameter_rmse(estimate: Parameters, truth: Model, guess: Model | None = Non
         moves = estimate.transition - truth.transition
         entries = moves.size
     outputs = (estimate.emission - truth.sensing.emission) / emission_units(truth.sensing)
+    outputs[:, truth.stops] = 0.0  # a terminal state gives none
     squares = np.square(moves, out=moves).sum() + np.square(outputs, out=outputs).sum()
     return float(np.sqrt(squares / (entries + outputs.size)))
 

@@ -40,10 +40,11 @@ from adaptctl.policies.settings import thresholds_for
 from adaptctl.state import restore, snapshot
 
 # Forced exploration grows like an allowance, which is sqrt(n) at n = EARLY. Regret is measured in
-# stakes: the most that one step could gain. Less is needed where known costs are seen (True).
+# stakes: the most that one step could gain. Less is needed where known costs are seen, or where
+# named parameters let one row teach of another (True).
 EARLY = 200
 POWER = {True: 0.2, False: 0.5}
-RANDOM_STEPS = {True: 0.15, False: 2.5}
+RANDOM_STEPS = {True: 0.15, False: 1.0}
 OPTIMISM = 0.055
 HOPE, SURPRISE = 3.0, 0.25  # a Q might be lower by at most this many gaps, plus this many stakes
 WORTH = 0.35  # the share of the doubt that is spent
@@ -270,7 +271,7 @@ class ExploringPolicy(Policy):
             View(guide, model.initial.copy(), np.zeros(shape[0])),
             View(guide, model.initial.copy(), np.zeros(shape[0])),
             model.parameters.copy(),
-            1.0 - model.stops,
+            np.where(model.stops, 0.0, 1.0),
             np.zeros(RECALLED, np.int64),
             np.zeros((RECALLED, *model.parameters.output_shape)),
             np.zeros(shape),
@@ -311,7 +312,7 @@ class ExploringPolicy(Policy):
         costs = np.zeros(0) if learner is None else learner.state.cost.copy()
         with within("controller"):
             estimate = self._planned(Hypothesis(latest.transition, latest.emission, costs))
-            self._courses = {"estimate": estimate}
+            self._courses = {"estimate": estimate, "draw": estimate}
             if settings.exploration == "auto":
                 self._set_budgets(estimate, length)
             elif settings.exploration == "posterior-sampling":
@@ -327,6 +328,7 @@ class ExploringPolicy(Policy):
         clock, learner = self.state.clock[0], self._learner
         stake, steps = self._stake(estimate), int(clock["pairs"])
         taught = learner is not None and learner.state.sees_costs and self.setup.costs is not None
+        taught |= learner is not None and learner.state.theta.size > 0
         allowance, growth = self._allowance(steps, POWER[taught])
         clock["stake"], clock["optimism"] = stake, OPTIMISM * allowance
         self.state.hoped[:] = self._hoped(estimate)
@@ -376,9 +378,11 @@ class ExploringPolicy(Policy):
         return costs + problem.discount * course.plan.vectors.min()
 
     def _gain(self, course: Course) -> float:
-        """The plan's cost a step: what one more backup adds."""
+        """The plan's cost a step: what one more backup adds. Or its total, if there is an end."""
         problem, (points, vectors, _) = self._problem(course.tables)[0], course.plan
         backed_up = float(long_run.q_values(problem, vectors, points[:1]).min())
+        if problem.ends:
+            return backed_up - float(vectors[:, problem.ended].min())
         held = float(at_laws(points[:1], vectors, problem.gamma).min())
         return problem.origin + backed_up - problem.discount * held
 
@@ -421,9 +425,9 @@ class ExploringPolicy(Policy):
 
     def _follow(self) -> None:
         self.thresholds = self._problem(self._courses["estimate"].tables)[1]
-        estimate = self._courses["estimate"]
-        main = rival = self._guide(self._courses.get("draw", estimate))
-        if "draw" in self._courses and self.setup.settings.exploration == "auto":
+        estimate, draw = self._courses["estimate"], self._courses["draw"]
+        main = rival = self._guide(draw)
+        if draw is not estimate and self.setup.settings.exploration == "auto":
             main = self._guide(estimate)
         self.set_state(self._guided(main, rival))
 

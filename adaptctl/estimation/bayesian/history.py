@@ -68,12 +68,17 @@ class Priors(NamedTuple):
     emission: Any  # a Prior, or a SensorsPrior
     cost: ReadingPrior
 
+    @property
+    def each(self) -> tuple[Any, ...]:
+        """They have the same methods, though not for the same kinds of observation."""
+        return tuple(self)
+
     def slopes(self, tables: ModelTables, statistics: ModelTables) -> Floats:
-        each = zip(self, tables, statistics, strict=True)
+        each = zip(self.each, tables, statistics, strict=True)
         return ModelTables._make(prior.slopes(*own) for prior, *own in each).entries()
 
     def stiffness(self, tables: ModelTables, statistics: ModelTables) -> Floats:
-        each = zip(self, tables, statistics, strict=True)
+        each = zip(self.each, tables, statistics, strict=True)
         return ModelTables._make(prior.stiffness(*own) for prior, *own in each).entries()
 
 

@@ -234,8 +234,8 @@ class Learner:
             starts.append(challenger(history, best, visits, rng))
         nothing = ModelTables._make(map(np.zeros_like, state.folded)).lanes()
         rivals = history.tied(ModelTables.of(starts), self.best.lanes(), nothing)
-        # Rivals fit only the kept steps, and so may gain by chance half a nat for each entry.
-        margin = MARGIN + state.folded.transition.any() * sum(t.size for t in best[:2]) / 2
+        # Rivals fit only the kept steps, and so may gain by chance up to a nat for each entry.
+        margin = MARGIN + state.folded.transition.any() * sum(t.size for t in best[:2])
         sweeps = int(np.clip(work / history.work, *SWEEPS))
         return climbed(history, rivals, state.folded, sweeps, margin)
 
@@ -246,7 +246,9 @@ class Learner:
         if not forgets:
             state.moments[1] += history.moments(self.best, slice(first, last))
             statistics = history.expected(self.best.lanes(), slice(first, last))[1].at(0)
-            for prior, older, newer in zip(history.priors, state.folded, statistics, strict=True):
+            for prior, older, newer in zip(
+                history.priors.each, state.folded, statistics, strict=True
+            ):
                 # Old counts came from a worse estimate, so they fade where new ones replace them.
                 before = prior.visits(older)
                 older *= np.sqrt(before / (before + prior.visits(newer) + 1e-300))

@@ -20,6 +20,7 @@ MAX_WORK, MAX_DIRECTIONS = 4e7, 200
 # The lanes: the estimate, parts of the Newton step, and parts of the draw.
 STEPS = np.array([0.0, 1.0, 0.5, 0.2, 0.0, 0.0, 0.0, 0.0])
 DRAWS = np.array([0.0, 0.0, 0.0, 0.0, 1.0, 0.45, -1.0, -0.45])
+FRESH = 0.2  # of the step, once steps are folded: most of the kept ones have had their say
 SETTLING = 3  # sweeps that bring a lane back to a ridge that curves
 SLACK = 2.0  # in log posterior, by which a draw may fall short of the normal approximation
 
@@ -48,7 +49,7 @@ def along_ridges(
     # In these units the information in the states is the identity matrix.
     stiffness = history.priors.stiffness(here, statistics.lanes())[0] / weight
     root = np.linalg.cholesky(directions * stiffness @ directions.T)
-    directions = np.linalg.solve(root, directions)
+    directions = np.linalg.solve(root, directions).astype(float)
     size = len(directions)
     nudges = np.zeros(((size // RIVALS + 1) * RIVALS, entries.size))
     nudges[:size] = NUDGE * directions
@@ -59,8 +60,8 @@ def along_ridges(
         return best, [best, best]
     ridges, pulls = axes[:, slow].T @ directions, slopes[-1] @ axes[:, slow]
     relative = ridges / np.where(directions.any(axis=0), entries, 1.0)
-    precision = np.diag(weight * shares[slow].clip(0.0)) + TRUST * relative @ relative.T
-    step = np.linalg.solve(precision, pulls)
+    precision = weight * (np.diag(shares[slow].clip(0.0)) + TRUST * relative @ relative.T)
+    step = np.linalg.solve(precision, pulls) * (1.0 if weight == 1 else FRESH)
     draw = np.linalg.solve(np.linalg.cholesky(precision).T, rng.standard_normal(step.size))
 
     moves = np.outer(STEPS, step) + np.outer(DRAWS, draw)

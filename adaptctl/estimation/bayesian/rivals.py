@@ -72,7 +72,7 @@ def challenger(
     moved.transition[...] += (1 - moved.transition.sum(axis=2, keepdims=True)).clip(0) / states
     mixed = (old + noise * (new - old) for old, new in zip(moved, fresh, strict=True))
     return ModelTables._make(
-        prior.repaired(table) for prior, table in zip(priors, mixed, strict=True)
+        prior.repaired(table) for prior, table in zip(priors.each, mixed, strict=True)
     )
 
 

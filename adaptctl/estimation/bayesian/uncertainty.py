@@ -53,6 +53,8 @@ def laplace_posterior(
     scaled = (information + pulls @ pulls.T) * np.outer(nudges, nudges)
     shared, nuisance = scaled[:size, size:], scaled[size:, size:]
     scaled = scaled[:size, :size] - shared @ np.linalg.pinv(nuisance, 1e-6, True) @ shared.T
+    loose = np.bincount(theta.laws, theta.learned & ~held)[theta.laws]
+    held |= theta.learned & (theta.kinds == PROBABILITY) & (loose == 1)  # it is 1 less those
     visits = [
         prior.visits(own[0]).max(axis=-1)
         for prior, own in zip(history.priors[:2], statistics, strict=False)
