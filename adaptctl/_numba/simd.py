@@ -23,12 +23,19 @@ WIDEST = 32
 
 def width_for(states: int) -> int:
     """The lanes that serve this many states: a power of two, so that few kernels are compiled."""
+    if 16 < states <= 24:  # a matrix of 24 is about half of one of 32
+        return 8
     return min(max(2, 1 << (states - 1).bit_length()), WIDEST)
 
 
 def padded(states: int) -> int:
     """The length of a row of whole lanes."""
     return states + -states % width_for(states)
+
+
+def lanes_for(states: int) -> tuple[int, int]:
+    """The width and the length of a row. A length of WIDEST stands for any multiple of it."""
+    return width_for(states), min(padded(states), WIDEST)
 
 
 def aligned_zeros(*shape: int) -> Floats:

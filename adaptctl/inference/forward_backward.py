@@ -28,7 +28,7 @@ LEAST_MASS = 1e-50
 FAINT = 1e-90
 CHECK, RAISE, DROP = range(3)  # what `forward` does about faint probabilities
 RESCALE_BELOW = 1e-20
-NARROW = 8  # rows up to this width pass from step to step in registers
+NARROW = 8  # rows up to this length pass from step to step in registers
 
 
 class Sweeps(NamedTuple):
@@ -37,7 +37,7 @@ class Sweeps(NamedTuple):
 
 
 @cache
-def sweeps(width: int) -> Sweeps:
+def sweeps(width: int, length: int) -> Sweeps:
     @kernel
     def forward(
         a: Floats,
@@ -53,14 +53,14 @@ def sweeps(width: int) -> Sweeps:
 
         Times are masked by `keep`: -1 stores them all, and 1 only the last two.
         """
-        n = width if width < WIDEST else x.shape[1]
+        n = length if length < WIDEST else x.shape[1]
         log_scale, mass, endangered = 0.0, 1.0, filled(0.0, width)
         joint = load(x, (0, 0), width)
         for t in range(moves.size):
             u, y, old, new = moves[t], symbols[t], t & keep, (t + 1) & keep
             masses = filled(0.0, width)
             for j in range(0, n, width):
-                if width <= NARROW:
+                if length <= NARROW:
                     p = times(joint, a, (u, 0, 0), width)
                 else:
                     p = times(x[old], a, (u, 0, j), width)
@@ -101,28 +101,42 @@ def sweeps(width: int) -> Sweeps:
     ) -> None:
         """Add d log-likelihood / dA to `slopes`, and row t's belief to weights[targets[t]].
 
-        work[0] is beta, and starts as 1 / sum(x[-1]) so that x . beta = 1 throughout.
+        work[0] is beta, and starts as 1 / sum(x[-1]) so that x . beta = 1 throughout. Four wide
+        rows that move alike are added to `slopes` at once, which spares most of the stores.
         """
-        n = width if width < WIDEST else x.shape[1]
+        n = length if length < WIDEST else x.shape[1]
         beta = ahead = load(work, (0, 0), width)
         for t in range(moves.size - 1, -1, -1):
             u, y, k = moves[t], symbols[t], targets[t]
+            first, own, alike = t & -4, 1, False
+            if length > NARROW:
+                own, alike = 1 + t - first, first + 3 < moves.size
+                for other in range(first, first + 4 * alike):
+                    alike &= moves[other] == u
             for j in range(0, n, width):
-                beta = beta if width <= NARROW else load(work, (0, j), width)
+                beta = beta if length <= NARROW else load(work, (0, j), width)
                 after = load(x, (t + 1, j), width)
                 store(weights, (k, j), load(weights, (k, j), width) + after * beta)
                 # Left alone, the beta of a state that cannot be reached may overflow.
                 ahead = where_above(after, 0.0, load(b, (y, j), width) * scales[t], 0.0) * beta
-                store(work, (1, j), ahead)
-                for i in range(n):
-                    store(slopes, (u, i, j), load(slopes, (u, i, j), width) + x[t, i] * ahead)
+                store(work, (own, j), ahead)
+                if not alike:
+                    for i in range(n):
+                        store(slopes, (u, i, j), load(slopes, (u, i, j), width) + x[t, i] * ahead)
+                elif t == first:
+                    second, third = load(work, (2, j), width), load(work, (3, j), width)
+                    fourth = load(work, (4, j), width)
+                    for i in range(n):
+                        slope = load(slopes, (u, i, j), width) + x[t, i] * ahead
+                        slope = slope + x[t + 1, i] * second + x[t + 2, i] * third
+                        store(slopes, (u, i, j), slope + x[t + 3, i] * fourth)
             for i in range(0, n, width):
-                if width <= NARROW:
+                if length <= NARROW:
                     beta = times(ahead, transposed, (u, 0, 0), width)
                 else:
-                    beta = times(work[1], transposed, (u, 0, i), width)
+                    beta = times(work[own], transposed, (u, 0, i), width)
                     for j in range(width, n, width):
-                        beta += times(work[1, j:], transposed, (u, j, i), width)
+                        beta += times(work[own, j:], transposed, (u, j, i), width)
                 store(work, (0, i), beta)
 
     return Sweeps(forward, backward)

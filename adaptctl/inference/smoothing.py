@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptctl._numba.simd import aligned_zeros, padded, width_for
+from adaptctl._numba.simd import aligned_zeros, lanes_for, padded
 from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.errors import InputError
 from adaptctl.inference.evidence import Evidence
@@ -74,7 +74,7 @@ class Inference:
         self._moves_first = moves_first
         self._moves = log.controls.copy()
         self._moves[log.starts] = controls + (log.controls[log.starts] + 1 if moves_first else 0)
-        self._sweeps = sweeps(width_for(self.size))
+        self._sweeps = sweeps(*lanes_for(self.size))
         self._observed = log.fully_observed
         n, stack = padded(self.size), controls + 1 + controls * moves_first
         self._passage = None
@@ -88,7 +88,7 @@ class Inference:
                 )
         self._likelihoods = aligned_zeros(len(self.evidence), n)
         self._stack, self._transposed, self._counts = aligned_zeros(3, stack, n, n)
-        self._work = aligned_zeros(3, n)
+        self._work = aligned_zeros(5, n)
 
     @cached_property
     def _filters(self) -> tuple[Floats, Floats]:
