@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache
+from threading import Event
 from typing import Any, TypeVar
 
 from adaptctl.progress import Progress, silent
@@ -13,6 +14,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 _confined = ContextVar("confined", default=False)
+_unwanted: ContextVar[Event | None] = ContextVar("unwanted", default=None)
 
 
 def thread_count() -> int:
@@ -43,6 +45,12 @@ def one_thread() -> Iterator[None]:
         _confined.reset(before)
 
 
+def give_way() -> None:
+    """A long piece calls this now and then, to end soon after Ctrl-C or another's error."""
+    if (unwanted := _unwanted.get()) and unwanted.is_set():
+        raise KeyboardInterrupt
+
+
 def ordered_map(
     work: Callable[[Item], Answer],
     items: Iterable[Item],
@@ -59,6 +67,9 @@ def ordered_map(
     threads = min(thread_count(), len(items))
     with one_thread():
         context, pool = copy_context(), ThreadPoolExecutor(max(threads, 1))
+        unwanted = Event()
+        if threads > 1:  # or else this may be a piece of another map, and ends with that
+            context.run(_unwanted.set, unwanted)
         mapped: Callable[..., Iterator[Answer]] = pool.map if threads > 1 else map
         try:
             progress(stage, 0, len(items))
@@ -66,5 +77,6 @@ def ordered_map(
                 answers.append(answer)
                 progress(stage, len(answers), len(items))
         finally:
+            unwanted.set()
             pool.shutdown(cancel_futures=True)
     return answers

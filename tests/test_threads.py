@@ -1,4 +1,5 @@
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -57,3 +58,22 @@ def test_a_comparison_is_the_same_on_any_number_of_cores(three_cores):
     with one_thread():
         alone = adaptctl.compare(scenario).summary
     assert adaptctl.compare(scenario).summary == alone
+
+
+def test_a_long_piece_gives_way_to_an_error(three_cores):
+    begun, finished = threading.Event(), []
+
+    def work(k):
+        if k == 0:
+            begun.wait(10)
+            raise ValueError(k)
+        begun.set()
+        for _ in range(1000):
+            threads.give_way()
+            time.sleep(0.01)
+        finished.append(k)
+
+    with pytest.raises(ValueError, match=r"^0$"):
+        ordered_map(work, range(2))
+    assert not finished
+    threads.give_way()

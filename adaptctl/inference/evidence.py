@@ -5,6 +5,7 @@ likelihoods, and the sweeps never see the output family.
 """
 
 import math
+from typing import Self
 
 import numpy as np
 
@@ -92,6 +93,10 @@ class Evidence:
 
     def __len__(self) -> int:
         return len(self.outputs)
+
+    def twin(self) -> Self:
+        """For another thread. This kind has no buffers."""
+        return self
 
     def log_likelihoods(self, parameters: Parameters) -> Floats:
         """(symbols, N)."""

@@ -5,8 +5,9 @@ So several sequences are one long one, and the sweeps know nothing of them.
 """
 
 import math
+from copy import copy
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -89,6 +90,22 @@ class Inference:
         self._likelihoods = aligned_zeros(len(self.evidence), n)
         self._stack, self._transposed, self._counts = aligned_zeros(3, stack, n, n)
         self._work = aligned_zeros(5, n)
+        self.cells = len(log) * n
+        per_row = 100 + (0 if self._observed else n**2)
+        # Of a sweep, in about the time of one multiplication on lanes.
+        self.work = len(log) * (per_row + like.emission.size * (log.outputs.ndim > 1))
+
+    def twin(self) -> Self:
+        """The same with buffers of its own, so that another thread can sweep meanwhile."""
+        other = copy(self)
+        for name in ("_likelihoods", "_stack", "_transposed", "_counts", "_work"):
+            setattr(other, name, aligned_zeros(*getattr(self, name).shape))
+        for name in ("_filters", "_weights"):
+            vars(other).pop(name, None)
+        other.evidence = self.evidence.twin()
+        if self._passage is not None:
+            other._passage, other._plain = copy(self._passage), self._plain.copy()
+        return other
 
     @cached_property
     def _filters(self) -> tuple[Floats, Floats]:

@@ -1,6 +1,7 @@
 """The E-step of a model whose states have stages, in terms of the states."""
 
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -21,6 +22,9 @@ class _SharedEvidence(Evidence):
         self.symbols, self.outputs = by_state.symbols, by_state.outputs
         self._by_state, self._stages = by_state, stages
         self._table = aligned_zeros(len(by_state), padded(len(stages.counts)))
+
+    def twin(self) -> Self:
+        return type(self)(self._by_state.twin(), self._stages)
 
     def log_likelihoods(self, parameters: Parameters) -> Floats:
         return self._by_state.log_likelihoods(parameters).take(self._stages.owner, axis=1)

@@ -1,6 +1,7 @@
 """The maximum-likelihood fit to a whole log: the best of several starts."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.estimation.assessment import compare, relabelled
 from adaptctl.estimation.batch.baum_welch import Ascent, ascend
 from adaptctl.estimation.batch.m_step import Point, Updates
+from adaptctl.estimation.batch.race import race, resumed
 from adaptctl.estimation.batch.settings import FitSettings
 from adaptctl.estimation.batch.starts import default_variance_floor, random_start, variance_floors
 from adaptctl.estimation.batch.tied_m_step import TiedUpdates
@@ -37,7 +39,7 @@ class BatchFit:
     log_likelihood: float
     converged: bool
     history: list[float]  # the log-likelihood after each sweep from the winning start
-    reached: list[float]  # the log-likelihood from each start
+    reached: list[float]  # the log-likelihood at which each start ended or was dropped
     updates: Updates
     inference: Inference
     stages: Stages | None = None  # then the model's transitions are those of one stage
@@ -102,32 +104,31 @@ def fit_from(
     tolerance = settings.tolerance or default_tolerance(len(log))
     rng = np.random.default_rng(settings.seed)
 
-    starts = settings.restarts
+    def climb(point: Point, sweeps: int) -> Ascent:
+        swept = partial(progress, "Fitting", 0, None)
+        return ascend(inference, updates, point, tolerance, sweeps, swept)
 
-    def climb(point: Point, tolerance: float, sweeps: int, done: int) -> Ascent:
-        total = starts + 1 if starts > 1 else None
-        return ascend(
-            inference, updates, point, tolerance, sweeps, lambda: progress("Fitting", done, total)
-        )
-
-    first = updates.point(updates.start.parameters, start.initial)
-    screening = max(SCREENING, tolerance) if starts > 1 else tolerance
-    best = climb(first, screening, settings.max_iterations, 0)
-    if rescue and starts == 1 and best.log_likelihood - best.history[0] > FAR * log.outputs.size:
-        starts = RESTARTS  # from the wrong units or place, one state takes the whole log
-    reached = [best.log_likelihood]
-    for done in range(1, starts):
-        point = random_start(updates, log, rng)
-        ascent = climb(point, screening, settings.max_iterations, done)
-        reached.append(ascent.log_likelihood)
-        # Of starts that agree the earliest is kept, so round-off does not choose the labels.
-        (sound, value), held = _merit(ascent, updates), _merit(best, updates)
-        if (sound, value - screening) > held:
-            best = ascent
+    starts, screening = settings.restarts, max(SCREENING, tolerance)
+    points = [updates.point(updates.start.parameters, start.initial)]
+    best = climb(points[0], settings.max_iterations if starts == 1 else 1)
+    reached, winner, merit = list[float](), 0, partial(_merit, updates=updates)
+    if starts == 1:
+        reached, points = [best.log_likelihood], []
+        if rescue and best.log_likelihood - best.history[0] > FAR * log.outputs.size:
+            starts = RESTARTS  # from the wrong units or place, one state takes the whole log
+    while len(reached) < starts:  # in heats, so that many starts take no more memory than ten
+        count = min(RESTARTS, starts - len(reached)) - len(points)
+        points += [random_start(updates, log, rng) for _ in range(count)]
+        for ascent in race(inference, updates, points, screening, merit, progress):
+            # Of starts that agree the earliest is kept, so round-off does not choose the labels.
+            sound, value = merit(ascent)
+            if not reached or (sound, value - screening) > merit(best):
+                best, winner = ascent, len(reached)
+            reached.append(ascent.log_likelihood)
+        points = []
     if starts > 1:
-        left = settings.max_iterations + 1 - len(best.history)
-        finish = climb(best.point, tolerance, left, starts)
-        best = finish._replace(history=best.history + finish.history[1:])
+        best = resumed(best, climb(best.point, settings.max_iterations + 1 - len(best.history)))
+        reached[winner] = best.log_likelihood
     if isinstance(updates, TiedUpdates):  # the ties fix the labels, and fill rows never reached
         model = updates.fitted(best.point)
     else:

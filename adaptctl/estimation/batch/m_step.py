@@ -67,6 +67,8 @@ def _limits(column: Column, variance_floor: float) -> tuple[float, float]:
 class Updates:
     """What a fit may change in its start, and how one EM step changes it."""
 
+    stateless = True  # so several starts may climb at once
+
     def __init__(self, start: Model, settings: FitSettings, variance_floor: Any = 0.0) -> None:
         """`variance_floor` is one number, or one for each column."""
         self.start, self.settings, self.variance_floor = start, settings, variance_floor

@@ -3,9 +3,10 @@
 import numpy as np
 
 from adaptctl.arrays import Floats
+from adaptctl.estimation.batch.cores import sweeping_map
 from adaptctl.estimation.batch.fit import BatchFit
 from adaptctl.estimation.batch.m_step import FLOOR, Point, Updates
-from adaptctl.inference.smoothing import Expectation
+from adaptctl.inference.smoothing import Expectation, Inference
 from adaptctl.model.families import CATEGORICAL
 from adaptctl.model.parameter_map import ParameterMap, flatten
 from adaptctl.progress import Progress
@@ -38,29 +39,33 @@ def observed_information(
     firsts = np.flatnonzero((initial > INSIDE) & (not updates.stationary))
     firsts = firsts[firsts != likeliest]
 
-    def sweep(values: Floats) -> tuple[Floats, Point, Expectation]:
+    def sweep(inference: Inference, values: Floats) -> tuple[Floats, Point, Expectation]:
         first = initial.copy()
         first[firsts] = values[count:]
         first[likeliest] += 1 - first.sum()
         point = updates.point(theta.unpack(values[:count]), first)
-        expected = fit.inference.expect(*point)
+        expected = inference.expect(*point)
         slopes = updates.slopes(point, expected)
         gradient = slopes[theta.learned] @ theta.jacobian_at(values[:count])
         worth = expected.first / np.maximum(point.initial, FLOOR / 2)
         return np.concatenate([gradient, worth[firsts] - worth[likeliest]]), point, expected
 
     values = np.concatenate([theta.pack(), initial[firsts]])
-    gradient, point, expected = sweep(values)
+    gradient, point, expected = sweep(fit.inference, values)
     nudges = np.append(theta.units(_nudges(updates, point, expected)), NUDGE * initial[firsts])
     # A level such as 9.9e37, an instrument's overload code, cannot move by as little as its error.
     fine = NUDGE * np.spacing(np.abs(values)) < nudges
     nudges = (values + np.maximum(nudges, 2 * np.spacing(np.abs(values)))) - values
-    information = np.empty((values.size, values.size))
-    for k, nudge in enumerate(nudges):
-        progress("Standard errors", k, values.size)
+
+    def row(inference: Inference, k: int, _: object) -> Floats:
         moved = values.copy()
-        moved[k] += nudge
-        information[k] = (gradient - sweep(moved)[0]) / nudge
+        moved[k] += nudges[k]
+        return np.asarray((gradient - sweep(inference, moved)[0]) / nudges[k])
+
+    rows = sweeping_map(
+        row, fit.inference, range(values.size), progress, "Standard errors", updates.stateless
+    )
+    information = np.reshape(rows, (values.size, values.size))
     usable = np.outer(fine, fine) | np.eye(values.size, dtype=bool)
     information = np.where(usable, information + information.T, 0.0) / 2
     shared, nuisance = information[:count, count:], information[count:, count:]

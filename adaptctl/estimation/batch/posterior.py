@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from adaptctl._numba.simd import padded
 from adaptctl.estimation.batch.fit import BatchFit, held_spreads
 from adaptctl.estimation.batch.m_step import Point
 from adaptctl.estimation.batch.observed_information import observed_information
@@ -15,7 +14,7 @@ from adaptctl.model.uncertainty_table import KNOWN
 from adaptctl.progress import Progress
 
 USUAL_PARAMETERS, MAX_PARAMETERS = 600, 3000  # by default, and on request
-USUAL_WORK = 2e11  # sweeps * rows * (100 + padded states^2): some tens of seconds
+USUAL_WORK = 2e11  # sweeps * `Inference.work`: some tens of seconds
 
 
 def batch_posterior(fit: BatchFit, asked: bool, progress: Progress) -> Posterior | None:
@@ -27,9 +26,7 @@ def batch_posterior(fit: BatchFit, asked: bool, progress: Progress) -> Posterior
     known = {"transition": fit.updates.known_moves, "emission": fit.updates.known_emission}
     parts = [part for part in parts if frequencies and not known[part].all()]
     theta = map_of(model, (*settings.known, *parts))
-    per_row = 100 + (0 if log.fully_observed else padded(len(model.states)) ** 2)
-    per_row += model.parameters.emission.size * (log.outputs.ndim > 1)
-    usual = theta.size <= USUAL_PARAMETERS and theta.size * len(log) * per_row <= USUAL_WORK
+    usual = theta.size <= USUAL_PARAMETERS and theta.size * fit.inference.work <= USUAL_WORK
     if not (theta.size <= MAX_PARAMETERS if asked else usual):
         return None
 

@@ -1,6 +1,6 @@
 """Structure without matrices: a chain, ends, resets, continuous time, stages and offsets."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Int32s
 from adaptctl.errors import InputError
+from adaptctl.estimation.batch.cores import sweeping_map
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
 from adaptctl.estimation.batch.settings import FitSettings
 from adaptctl.estimation.batch.stages import (
@@ -244,17 +245,17 @@ def _fit_chain(start: Model, log: Log, settings: FitSettings, progress: Progress
     rng = np.random.default_rng(settings.seed)
     powers = [*POWERS, *rng.lognormal(0.3, 1.0, settings.restarts)][: settings.restarts]
     once = settings.model_copy(update={"restarts": 1})
-    best, reached = None, []
-    for done, power in enumerate(powers):
-        progress("Fitting", done, len(powers))
-        emission = _emission_given(start, log, _segments(start, log, power), once)
-        fit = fit_from(
-            start.with_parameters(start.parameters._replace(emission=emission)), log, once
-        )
-        reached.append(fit.log_likelihood)
-        best = fit if best is None or fit.log_likelihood > best.log_likelihood + 1e-3 else best
-    assert best is not None
-    return replace(best, reached=reached)
+    emissions = [_emission_given(start, log, _segments(start, log, p), once) for p in powers]
+    inference = Inference(log, start.parameters)
+
+    def fitted(own: Inference, emission: Floats, swept: Callable[[], None]) -> BatchFit:
+        first = start.with_parameters(start.parameters._replace(emission=emission))
+        return replace(fit_from(first, own, once, lambda *_: swept()), inference=inference)
+
+    best, *others = fits = sweeping_map(fitted, inference, emissions, progress, "Fitting")
+    for fit in others:
+        best = fit if fit.log_likelihood > best.log_likelihood + 1e-3 else best
+    return replace(best, reached=[fit.log_likelihood for fit in fits])
 
 
 def _segments(start: Model, log: Log, power: float) -> Int32s:

@@ -18,6 +18,8 @@ IDLE = 1e-9  # visits, that keep a parameter where it is if the log never shows 
 class TiedUpdates(Updates):
     """The coordinates are still the entries, and any others go to the nearest tied ones."""
 
+    stateless = False
+
     def __init__(
         self, start: ParametricModel, settings: FitSettings, variance_floor: float = 0.0
     ) -> None:

@@ -74,6 +74,8 @@ class Gaussian(Family):
         return super().written(controls) | ({} if is_plain(noise) else {"noise": noise})
 
     def noise_table(self) -> Floats:
+        if self.noise is PLAIN_NOISE:
+            return np.array(PLAIN_NOISE)
         components = next(iter(labels_of(self.noise)), None) or ()
         axes = [components, ("weight", "mean", "variance")]
         noise = checks.numbers(arranged(self.noise, axes, "noise"), "noise")

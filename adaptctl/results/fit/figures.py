@@ -200,7 +200,7 @@ def _convergence(fit: FitResult, history: Table) -> Plot:
         gaps = np.round(reached - fit.log_likelihood, 2)
         panels[0, 1].plot(np.arange(1, len(reached) + 1), gaps, MARKERS[1])
         panels[0, 1].set(xlabel="starts, best first", ylabel="log-likelihood, less the fit's")
-        caption += " On the right, where each start ended: many at 0 suggest the highest maximum."
+        caption += " On the right, where each start stopped: many at 0 suggest the highest maximum."
     for panel in panels[0]:
         panel.locator_params("x", integer=True)
     return Plot(figure, caption)
