@@ -12,6 +12,7 @@ from adaptctl.formats.roles import Wanted
 from adaptctl.formats.timeline import Timeline
 from adaptctl.inference.log import UNKNOWN
 from adaptctl.inference.modelled_log import ModelledLog
+from adaptctl.inference.smoothing import check_cells
 from adaptctl.model.model import Model
 from adaptctl.model.stages import Grouping
 
@@ -27,6 +28,7 @@ class States:
     """Each answer is computed when first asked for. Rows are in the order of the log as given."""
 
     def __init__(self, model: Model, named: NamedLog, initial_is: str = BEHIND) -> None:
+        check_cells(len(named.log), len(model.states))
         self.model, self._named, self._group = model, named, Grouping(model.states)
         self._read = ModelledLog(model, named.log, initial_is == BEFORE)
 
