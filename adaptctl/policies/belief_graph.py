@@ -5,7 +5,7 @@ import heapq
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.planning.long_run import MISSING, LongRunProblem, PolicyGraph
+from adaptctl.planning.long_run import LongRunProblem
 from adaptctl.planning.long_run.walks import images_of
 from adaptctl.planning.long_run_q import new_q_function, q_at
 from adaptctl.policies.finite_state import FiniteStateController
@@ -16,16 +16,6 @@ EDGES = 20_000  # of the joint chain, as far as the least number of nodes allows
 NEAR = 0.05  # the Hellinger distance within which an image joins a node
 NEARER = 0.5  # than the node it came from, too: or else a creeping belief would stand still
 SAME = 1e-6
-
-
-def greedy_graph(graph: PolicyGraph, controls: int) -> FiniteStateController:
-    graph = graph.reachable()
-    shape = (graph.nodes, controls)
-    return FiniteStateController(
-        np.eye(controls)[graph.control],
-        np.broadcast_to(graph.successor[:, None, :MISSING], (*shape, graph.successor.shape[1] - 1)),
-        after_missing=np.broadcast_to(graph.successor[:, MISSING:], shape),
-    )
 
 
 def randomised_graph(

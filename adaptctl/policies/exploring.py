@@ -13,7 +13,6 @@ The last two grow like a small power of the steps. They try what no draw thinks 
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,7 +31,6 @@ from adaptctl.planning.long_run import LongRunProblem, PointPlan
 from adaptctl.planning.long_run.certainty import at_laws
 from adaptctl.planning.long_run.point_based import FLOOR, Tilt, new_tilt, predict
 from adaptctl.planning.long_run_q import QFunction, new_q_function, write_long_run_q
-from adaptctl.policies.belief_graph import greedy_graph
 from adaptctl.policies.contract import UNPREPARED, Policy, Setup, register
 from adaptctl.policies.finite_state import FiniteStateController
 from adaptctl.policies.long_run import GRAPH_NODES, GRAPH_SECONDS
@@ -449,8 +447,8 @@ class ExploringPolicy(Policy):
         return long_run.plan_graph(self._problem(tables)[0], plan)
 
     def finite_memory(self, opening: bool = True) -> FiniteStateController:
-        graph = greedy_graph(self.planned_graph(), self.state.main.q.size)
-        return replace(graph, thresholds=self.thresholds)
+        controls = self.state.main.q.size
+        return FiniteStateController.of_graph(self.planned_graph(), controls, self.thresholds)
 
     def snapshot(self) -> dict[str, np.ndarray]:
         saved = snapshot(self._guided(None, None), "controller")

@@ -29,7 +29,7 @@ from adaptctl.planning.long_run import LongRunSolution, PointPlan, PolicyGraph
 from adaptctl.planning.long_run.point_based import FLOOR
 from adaptctl.planning.long_run_q import QFunction, new_q_function, write_long_run_q
 from adaptctl.policies import window_memory
-from adaptctl.policies.belief_graph import greedy_graph, randomised_graph
+from adaptctl.policies.belief_graph import randomised_graph
 from adaptctl.policies.contract import Policy, Setup, register
 from adaptctl.policies.cooling import Schedule
 from adaptctl.policies.finite_state import FiniteStateController
@@ -277,7 +277,7 @@ class LongRunPolicy(TemperedPolicy):
                 if tables
                 else long_run.plan_graph(self._problem, plan)
             )
-            found = greedy_graph(graph, self._problem.controls)
+            found = FiniteStateController.of_graph(graph, self._problem.controls)
         cells = self._problem.outputs - bool(self.missing)
         assert found.successor is not None
         if found.successor.shape[2] > cells:
