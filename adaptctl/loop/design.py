@@ -96,7 +96,8 @@ class Design:
                 and not self.policy_class.clocked
             ),
             "Some outputs are missing.": self.missing,
-            "The cells of several sensors have sampled probabilities.": self.model.sensors,
+            "The sensors' readings are grouped into cells, whose probabilities have a small "
+            "sampling error.": self.model.sensors,
             "The plant changes during the run.": self.changes,
             "The plant is your own, and need not follow the model.": "plant" in own,
             "The controller is your own.": "controller" in own,

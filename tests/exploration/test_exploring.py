@@ -184,3 +184,10 @@ def test_a_learner_may_have_more_states_than_the_plant():
     result = run(machine(estimator={"states": 3}, steps=2000))
     assert len(result.estimate.states) == 3 and math.isnan(result.parameter_rmse)
     assert result.last_plan.cost < 0.46 and "has 3 states, and the plant 2" in str(result)
+
+
+def test_a_run_from_nothing_claims_no_first_error():
+    result = run(machine(steps=1000))
+    assert "after 1,000 steps" in str(result) and "went from" not in str(result)
+    result.last_plan, result.sees_costs = None, False  # regret still says how good the plan is
+    assert "is not known" not in str(result)

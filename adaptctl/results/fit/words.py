@@ -90,9 +90,9 @@ def _verdict(fit: FitResult) -> list[str]:
         sentences.append(f"Dropped, since they never change: columns {some_of(fit.dropped)}.")
     if fit.held_columns:
         sentences.append(
-            f"Held at a floor in state {some_of(fit.at_variance_floor)}, whose readings are all "
-            f"but equal: {some_of(fit.held_columns)}. By default a variance's floor is that of the "
-            "column's rounding (--variance-floor). The likelihood, AIC and BIC depend on it."
+            f"Some readings barely vary, so {some_of(fit.held_columns)} is held at its floor in "
+            f"state {some_of(fit.at_variance_floor)}. The default floor is that of the column's "
+            "rounding (--variance-floor). The likelihood, AIC and BIC depend on it."
         )
     elif fit.at_variance_floor and fit.variance_floor is None:
         sentences.append(
@@ -224,9 +224,9 @@ def _intensities(fit: FitResult) -> Section:
 def _sensors(fit: FitResult) -> Section:
     if len(fit.states) > MAX_COLUMNS:
         return Section("Outputs", ["Too large to show: see 'sensors' in --json, or --out."])
-    by_column = zip(
-        fit.emission_columns[:MAX_ROWS], fit.emission[0].T, _errors(fit).emission[0].T, strict=False
-    )
+    living = [j for j, state in enumerate(fit.states) if state not in fit.terminal]
+    tables = fit.emission[0, living].T, _errors(fit).emission[0, living].T
+    by_column = zip(fit.emission_columns[:MAX_ROWS], *tables, strict=False)
     rows = [[name, *map(_cell, values, errors)] for name, values, errors in by_column]
     sentences = ["Given the state, the sensors are independent."]
     if fit.correlations is not None:
@@ -238,7 +238,7 @@ def _sensors(fit: FitResult) -> Section:
             )
     if len(fit.emission_columns) > MAX_ROWS:
         sentences.append(f"The first {MAX_ROWS} parameters are shown.")
-    return Section("Outputs", sentences, ["", *(f"state {s}" for s in fit.states)], rows)
+    return Section("Outputs", sentences, ["", *(f"state {fit.states[j]}" for j in living)], rows)
 
 
 def _emission(fit: FitResult) -> Section:

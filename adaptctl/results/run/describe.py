@@ -128,6 +128,7 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
         controller=controller,
         estimator=method,
         sees_costs=method != "none" and scenario.estimator.sees_costs,
+        from_nothing=bool(scenario.estimator.states),
         given_truth=informed or not scenario.has_guess,
         estimate_arrays=_arrays(estimate),
         truth=None if own_plant else reference,

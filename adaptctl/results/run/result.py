@@ -135,6 +135,7 @@ class StoredRun(Result):
     controller: ControllerUse
     estimator: str
     sees_costs: bool = False
+    from_nothing: bool = False
     given_truth: bool
     estimate_arrays: ModelArrays = field(metadata={"key": "estimate"})
     truth: ModelArrays | None

@@ -3,7 +3,9 @@
 import math
 from dataclasses import astuple
 
-from adaptctl.arrays import Floats
+import numpy as np
+
+from adaptctl.arrays import Floats, ModelArrays
 from adaptctl.markov.reach import Reach
 from adaptctl.model.families import BY_NAME
 from adaptctl.results.findings import FORBIDDEN_NOTE, Findings, Section, number, sense_note
@@ -46,6 +48,8 @@ def _verdict(run: StoredRun) -> list[str]:
         f"model's error (root mean square) went from {number(first, 2)} to {number(last, 2)} in "
         f"{run.steps:,} steps."
     )
+    if run.from_nothing:  # the flat start is in no units, so its error says nothing
+        error = f"model's error (root mean square) is {number(last, 2)} after {run.steps:,} steps."
     if (met := run.visited) and met.rmse < 0.9 * met.first_rmse and not last < 0.9 * first:
         return [
             f"It learned where it went: in the {counted(met.rows, 'row')} of transitions that it "
@@ -70,11 +74,8 @@ def _verdict(run: StoredRun) -> list[str]:
     plans = run.controller.method == "gibbs" and "controller" not in run.own
     if plans and len(run.controls) > 1 and (not plan or plan.worse is None):
         remedy = "More steps" if run.baseline else "Setting run.baseline = true"
-        return [
-            f"The {error}",
-            *costs,
-            f"Whether its plan is good is not known. {remedy} would tell.",
-        ]
+        doubt = f"Whether its plan is good is not known. {remedy} would tell."
+        return [f"The {error}", *costs, *[doubt] * math.isnan(run.regret)]
     return [f"It learned{' in part' if last >= first / 2 else ''}: the {error}", *costs]
 
 
@@ -198,9 +199,10 @@ def _approximate(run: StoredRun) -> list[str]:
             f"The variance in {states} is held at its floor; the readings barely vary."
         )
     if count := run.set_aside:
+        early = " With no guess, the first few may be, until their scale shows." * run.from_nothing
         sentences.append(
-            f"Wild or stuck readings that were set aside as missing: {count:,}. If they are "
-            "real, set estimator.screen = false."
+            f"Wild or stuck readings that were set aside as missing: {count:,}.{early} If "
+            f"{'many' if early else 'they'} are real, set estimator.screen = false."
         )
     if run.impossible_outputs:
         count = run.impossible_outputs
@@ -244,6 +246,9 @@ def _estimate(run: StoredRun) -> list[Section]:
         ]
     shown = {"estimate": estimate, "truth": truth, "standard error": errors}
     tables = {heading: table for heading, table in shown.items() if table}
+    if errors:  # an entry is not certain because the rest of its row is on the boundary
+        parts = (np.where(own > 0, own, np.nan) for own in (errors.transition, errors.emission))
+        tables["standard error"] = ModelArrays(*parts)
     rows = []
     for part in ("transition", "emission"):
         for u, control in enumerate(controls[:1] if part == "emission" and shared else controls):
@@ -259,7 +264,8 @@ def _estimate(run: StoredRun) -> list[Section]:
     order = (
         f"Columns are the next state ({', '.join(states)}), or the output ({', '.join(outputs)})."
     )
-    return [Section("Estimate", [order], ["matrix", "state", *tables], rows)]
+    dash = ["There is no standard error (-) where an entry is known, near 0 or 1, or unidentified."]
+    return [Section("Estimate", [order, *dash * bool(errors)], ["matrix", "state", *tables], rows)]
 
 
 def _row(values: Floats, form: str) -> str:
