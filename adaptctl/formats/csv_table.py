@@ -25,6 +25,7 @@ from adaptctl.formats.selection import LogTable, is_numbered, names_found, selec
 HEADER_WITHIN = 50  # rows; titles and export details may stand above it
 SEPARATORS = ",;\t|"
 SPACES = " "  # runs of them, tried where the header has none of the separators
+SAMPLED = 200  # rows, in which to look for decimal commas
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -195,9 +196,29 @@ def csv_table(
         found = LogColumn(header[k].strip().removeprefix("# "), values, place, typed=True)
         if has_dittos and (ditto := values.index('"').as_py()) >= 0:
             raise found.refuse(ditto, "holds a ditto mark. Write the value out")
+        _check_points(found, cells)
         return found
 
     return LogTable(header, column)
+
+
+def _check_points(column: LogColumn, cells: list[Any]) -> None:
+    """Where another column has decimal commas, `1.234` may well be over a thousand."""
+    import pyarrow.compute as pc
+
+    def holds(values: Any, pattern: str) -> Bools:
+        return as_numpy(pc.match_substring_regex(values, pattern)) > 0
+
+    grouped, comma = r"^[+-]?[1-9]\d{0,2}\.\d{3}$", r"^[+-]?(\d+,(\d\d?|\d{4,})|0,\d+)$"
+    if not any(holds(own[:SAMPLED], comma).any() for own in cells):
+        return
+    either = holds(column.values, grouped)
+    if either.any() and not (holds(column.values, r"[.,]") & ~either).any():
+        raise column.refuse(
+            row := int(either.argmax()),
+            f"the point in '{column.values[row]}' could mark decimals or thousands, since another "
+            "column has decimal commas. Save the numbers with one decimal mark and no grouping",
+        )
 
 
 def _steps(

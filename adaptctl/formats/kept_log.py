@@ -39,6 +39,11 @@ class KeptLog:
         roles: dict[str, Any] = {"output": list(columns) or None, "emission": kinds or None}
         for role, own in named.source.others.items():
             roles[role], columns[f"({role})"] = f"({role})", _plain(own, role == "time")
+        # A status column needs no role, since the reader finds it again.
+        roles.pop("end", None)
+        for own in named.source.outputs:
+            if own.name in named.dropped and own.plain_numbers is None:
+                columns[own.name] = _plain(own, False)
         lengths = np.diff(named.log.starts, append=len(named.log))
         columns[SEQUENCE] = named.in_source_order(np.array(named.sequences, object).repeat(lengths))
         return cls(columns, strict(arguments | roles | {"sequence": SEQUENCE}), _fingerprint(model))

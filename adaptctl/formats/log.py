@@ -26,6 +26,7 @@ from adaptctl.formats.timeline import (
     source_place,
     spaced,
     spacing_of,
+    status_column,
     without_ends,
 )
 from adaptctl.formats.times import read_times
@@ -71,6 +72,7 @@ class NamedLog:
     dated: bool = False  # and then that unit is a day
     certain: bool = False  # rows whose state is seen show it in place of an output
     source: Roles | None = None  # the columns as they were given, where sequences can end
+    after_last: Int32s | None = None  # the control chosen after each sequence's last output
 
     @property
     def family(self) -> str:
@@ -172,9 +174,19 @@ def read_log(
         outputs = np.where(states == UNKNOWN, outputs, np.nan)
 
     order, starts, sequences = _sequences(columns.get("sequence"))
-    times = None
-    if "time" in columns:
-        times = read_times(columns["time"])
+    times = read_times(columns["time"]) if "time" in columns else None
+    if given is not None and ends is not None and not timeline.to_failure:
+        markers, rows = end_markers(terminal, None), np.arange(len(ends))
+        if status := status_column(
+            unused, markers, times, rows if order is None else order, starts
+        ):
+            given.others["end"] = status
+            without_ends(status, markers, ends)
+        if model is None:
+            _check_marked(terminal, ends)
+    if ends is not None and (ends != ALIVE).any():  # a unit that has ended gives no readings
+        outputs = np.where(ends == ALIVE, outputs.T, np.nan).T.copy()
+    if times is not None:
         order, starts, sequences = by_time(columns["time"], times, order, starts, sequences, ends)
         times = times.at(order)
     elif unused is not None and not timeline.in_order:
@@ -185,11 +197,12 @@ def read_log(
     if unused is not None and sequence is None and not timeline.in_order:
         check_one_unit(unused, outputs, order)
 
+    after_last = None
     if control is not None:
         lag = int(timing == "output-first")
         controls = np.roll(controls, lag)
         if lag:
-            following = np.roll(controls, -1)[np.append(starts[1:], len(controls)) - 1]
+            after_last = np.roll(controls, -1)[np.append(starts[1:], len(controls)) - 1]
             controls[starts] = UNKNOWN
         absent = controls == UNKNOWN
         absent[starts] = False
@@ -205,7 +218,6 @@ def read_log(
         check_ends_are_last(log)
     spacing = spacing_of(times, log, timeline, model, columns["time"].name if times else "")
     if spacing.steps is not None or spacing.gaps is not None or timeline.to_failure:
-        after_last = following if control is not None and timing == "output-first" else None
         log, order = spaced(log, order, spacing, timeline, after_last)
     tags, known = (
         [FAMILIES.index(BY_NAME[s.family]) for s in sensors],
@@ -230,6 +242,7 @@ def read_log(
         spacing.dated,
         certain is not None,
         given,
+        after_last,
     )
 
 
@@ -295,10 +308,8 @@ def _expected(
                 f"emission: is '{families[0]}', but the model's outputs are {model.family}"
             )
         return [LoggedSensor(shown[0].name, model.family, model.outputs)]
-    return [
-        LoggedSensor(c.name, families[k % len(families)] if families else _likely_family(c), ())
-        for k, c in enumerate(shown)
-    ]
+    chosen = cycle(families or _likely_families(shown))
+    return [LoggedSensor(c.name, family, ()) for c, family in zip(shown, chosen, strict=False)]
 
 
 def _read_sensor(
@@ -326,13 +337,16 @@ def _ends(
             shown[k] = without_ends(column, end_markers(terminal, model), ends)
     if "state" in columns:
         columns["state"] = without_ends(columns["state"], end_markers(terminal, None), ends)
-    if model is None and not timeline.to_failure:
-        for k in set(range(len(terminal))).difference(np.unique(ends).tolist()):
-            raise InputError(
-                f"terminal: no output or state of the log is '{terminal[k]}'. If every sequence "
-                "ends in failure and no row says so, give --to-failure"
-            )
     return ends
+
+
+def _check_marked(terminal: Sequence[str], ends: Int32s) -> None:
+    for k in set(range(len(terminal))).difference(np.unique(ends).tolist()):
+        raise InputError(
+            f"terminal: no output or state of the log is '{terminal[k]}', and no other column but "
+            "the controls' says so on last rows alone. If every sequence ends in failure and no "
+            "row says so, give --to-failure"
+        )
 
 
 def _certain_states(
@@ -378,7 +392,26 @@ def _look_like_numbers(labels: list[str]) -> bool:
     return fractions > FEW_VALUES or amounts > MAX_CODES or any(map(marks_of, labels))
 
 
-def _likely_family(column: LogColumn) -> str:
+def _likely_families(shown: Sequence[LogColumn]) -> list[str]:
+    """Beside readings with fractions, many whole numbers that are all far from 0 are readings."""
+    families = list(map(_likely_family, shown))
+    for column, family in zip(shown, families, strict=True):
+        if family is None:
+            numbers = column.numbers()
+            low, high = np.nanquantile(np.abs(numbers), [0.05, 0.95])
+            if "gaussian" not in families or high > 2 * low:
+                raise InputError(
+                    f"column '{column.name}' holds {len(np.unique(numbers[~np.isnan(numbers)])):,} "
+                    "different whole numbers. Say whether they are counts, readings or codes: "
+                    "--emission poisson, gaussian or categorical"
+                    + " (one for all the columns, or one for each, with commas)"
+                    * (len(shown) > 1)
+                )
+    return [family or "gaussian" for family in families]
+
+
+def _likely_family(column: LogColumn) -> str | None:
+    """None for many whole numbers, which may be counts, readings or codes."""
     if column.plain_numbers is None and not _look_like_numbers(column.coded[1]):
         return "categorical"
     numbers = column.numbers(". If the outputs are names, say so (--emission categorical)")
@@ -390,10 +423,7 @@ def _likely_family(column: LogColumn) -> str:
         values[0] in (0, 1) and np.ptp(values) < len(values) <= MAX_CODES
     ):
         return "categorical"
-    raise InputError(
-        f"column '{column.name}' holds {len(values):,} different whole numbers. Say whether they "
-        "are counts, readings or codes: --emission poisson, gaussian or categorical"
-    )
+    return None
 
 
 def _readings(column: LogColumn, family: str, screen: bool) -> Floats:

@@ -1,6 +1,7 @@
 """How a log's rows lie in time: the steps that it skips, and where its sequences end."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import numpy as np
 from adaptctl.arrays import Bools, Floats, Int32s, Ints
 from adaptctl.errors import InputError
 from adaptctl.formats.columns import LogColumn, folded, label_of
+from adaptctl.formats.selection import LogTable
 from adaptctl.formats.times import MONTH, Times, read_step, step_words
 from adaptctl.inference.log import ALIVE, ENDED, UNKNOWN, UNSURE, Log
 from adaptctl.model.model import Model
@@ -76,6 +78,24 @@ def without_ends(column: LogColumn, markers: dict[str, int], ends: Int32s) -> Lo
     found = np.array([markers.get(folded(label), ALIVE) for label in labels], np.int32)[codes]
     np.copyto(ends, found, where=found != ALIVE)
     return column.emptied(found != ALIVE)
+
+
+def status_column(
+    unused: LogTable | None, markers: dict[str, int], times: Times | None, order: Ints, starts: Ints
+) -> LogColumn | None:
+    """A column with no other role that names an end, and does so only on a sequence's last row."""
+    if unused is None:
+        return None
+    when = order if times is None else times.values[order]
+    last = when == np.maximum.reduceat(when, starts).repeat(np.diff(starts, append=len(order)))
+    for k in (k for k, name in enumerate(unused.header) if name not in unused.numeric):
+        with suppress(InputError):  # a column that nobody asked for may hold anything
+            if len(column := unused.column(k)) == len(order) and column.plain_numbers is None:
+                codes, labels = column.coded
+                marked = np.array([folded(label) in markers for label in labels])[codes[order]]
+                if marked.any() and last[marked].all():
+                    return column
+    return None
 
 
 def by_time(

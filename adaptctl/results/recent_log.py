@@ -22,11 +22,17 @@ class RecentLogResult(Result):
     unidentified: list[str] = field(default_factory=list)
     urgency: list[int] = field(default_factory=list)  # indices of the sequences
     failed_checks: list[str] = field(default_factory=list)  # of the model, against its own log
+    not_applied: dict[str, str] = field(default_factory=dict)  # unusual controls on last rows
 
 
 def doubts(result: RecentLogResult, answer: str, remedy: str = "") -> list[str]:
     """Why this "advice" or "forecast" may be wrong. `remedy` is for what was not identified."""
     sentences = []
+    if logged := [f"{control} for '{name}'" for name, control in result.not_applied.items()]:
+        sentences.append(
+            f"A last row already has a control ({some_of(logged, 4)}), and this {answer} is from "
+            "before it. If it was applied, add a row after it, with or without an output."
+        )
     if faults := result.failed_checks:
         sentences += [
             *failure_words(faults),

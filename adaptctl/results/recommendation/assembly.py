@@ -9,6 +9,7 @@ from adaptctl.analysis.closed_loop import rule_policy
 from adaptctl.analysis.comparison.advice import advise, strange_readings
 from adaptctl.arrays import Floats, Ints, Table
 from adaptctl.formats.log import NamedLog
+from adaptctl.inference.log import ALIVE
 from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.inference.smoothing import ImpossibleRow
 from adaptctl.model.stages import Grouping
@@ -41,7 +42,19 @@ def log_facts(
         "departures": scenario.departures(),
         "unidentified": UncertaintyTable.checked(table).unidentified if table else [],
         "failed_checks": scenario.failed_checks,
+        "not_applied": _not_applied(named),
     }
+
+
+def _usual_control(named: NamedLog) -> int:
+    return int(np.bincount(named.log.controls[named.log.controls >= 0], minlength=1).argmax())
+
+
+def _not_applied(named: NamedLog) -> dict[str, str]:
+    if named.after_last is None:
+        return {}
+    usual, lasts = _usual_control(named), zip(named.sequences, named.after_last, strict=True)
+    return {name: named.controls[u] for name, u in lasts if u >= 0 and u != usual}
 
 
 def recommended(
@@ -84,6 +97,7 @@ def recommended(
                 q=advice.q,
                 belief=None if beliefs is None else group.summed(beliefs[end - 1]),
                 control_at_belief=None if afresh is None else model.controls[afresh.control],
+                ended=named.log.ends is not None and bool(named.log.ends[end - 1] != ALIVE),
                 ends_strangely=bool(strange[start:end][-RECENT:].any()),
                 steps=int(np.count_nonzero(controls >= 0)),
                 rules={k: model.controls[advise(v, *history).control] for k, v in rules.items()},
@@ -96,10 +110,10 @@ def recommended(
                 ],
             )
         )
-    usual = int(np.bincount(named.log.controls[named.log.controls >= 0], minlength=1).argmax())
+    usual = _usual_control(named)
     # What one more step of the usual control loses against the best of the others.
     losses = np.array([row.q[usual] - np.delete(row.q, usual).min() for row in rows])
-    urgency = np.argsort(-losses, kind="stable").tolist()
+    urgency = np.lexsort((-losses, np.array([row.ended for row in rows]))).tolist()
     return Recommendation(
         **facts,
         sole_control=rows[0].control if len(rows) == 1 else None,

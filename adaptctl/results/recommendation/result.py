@@ -16,6 +16,7 @@ class SequenceAdvice:
     q: Floats
     belief: Floats | None  # given the whole log, unless that is impossible
     control_at_belief: str | None
+    ended: bool = False
     ends_strangely: bool
     steps: int
     rules: dict[str, str]  # what each would do

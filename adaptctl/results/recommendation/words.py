@@ -49,6 +49,7 @@ def _belief(result: Recommendation, row: SequenceAdvice, most: int) -> str:
 
 def _one(result: Recommendation, row: SequenceAdvice) -> tuple[list[str], list[Section]]:
     verdict = [
+        *["The sequence has already ended."] * row.ended,
         f"Next control: {row.control}.",
         f"The next best costs {number(row.margin, 3)} more {span_words(result)}.",
     ]
@@ -63,17 +64,18 @@ def _one(result: Recommendation, row: SequenceAdvice) -> tuple[list[str], list[S
 
 
 def _several(result: Recommendation, rows: list[SequenceAdvice]) -> tuple[list[str], list[Section]]:
-    counts = Counter(row.control for row in rows).most_common()
+    counts = Counter(row.control for row in rows if not row.ended).most_common()
     shares = [f"{name} for {counted(count, 'sequence')}" for name, count in counts]
-    verdict = [f"Next control: {some_of(shares)}."]
+    verdict = [f"Next control: {some_of(shares)}."] if shares else []
+    if ended := sum(row.ended for row in rows):
+        verdict.append(f"Already ended, and listed last: {ended:,}.")
     columns = ["sequence", "next control", "margin", "likeliest state", *result.rules]
     cells = [
         [
             row.sequence,
-            row.control,
-            number(row.margin, 3),
+            *(["(ended)", ""] if row.ended else [row.control, number(row.margin, 3)]),
             _belief(result, row, 1),
-            *row.rules.values(),
+            *("" if row.ended else control for control in row.rules.values()),
         ]
         for row in rows[:MAX_SEQUENCES]
     ]
@@ -115,7 +117,8 @@ def _caveats(result: Recommendation) -> list[str]:
             f"{which} is shorter than the window of {window}, so it is taken to begin at the "
             "start belief. If the plant was already running, give more rows."
         )
-    if unsure := sorted({name for row in rows for name in row.rules_counting_from_first_row}):
+    going = [row for row in rows if not row.ended]
+    if unsure := sorted({name for row in going for name in row.rules_counting_from_first_row}):
         sentences.append(
             f"For {some_of(unsure)}, the log does not reach back to when the rule last fired; "
             "steps are counted from its first row."
