@@ -10,6 +10,7 @@ from scipy.stats import norm
 from adaptctl import Costs, Gaussian, Model
 from adaptctl.estimation.bayesian.history import BREAK, History, KeptSteps, ModelTables
 from adaptctl.estimation.bayesian.learner import gibbs_draw, priors_of
+from adaptctl.estimation.bayesian.ridges import along_ridges
 from adaptctl.estimation.bayesian.smoother import RIVALS
 from adaptctl.estimation.settings import EstimatorSettings
 from tests.models import random_rows
@@ -94,3 +95,34 @@ def test_draws_have_the_mean_of_the_exact_posterior():
         found += zip(drawn.transition[:, 0], drawn.emission[:, 0], strict=True)
     assert np.mean(found, axis=0) == pytest.approx(exact, abs=0.025)
     assert np.abs(exact - [guess.transition[0], guess.emission[0]]).max() > 2 * 0.025
+
+
+def test_steps_and_draws_along_a_ridge_follow_the_exact_likelihood():
+    """A faint sensor says little of how long states last, so Baum-Welch crawls."""
+    rng, shows = np.random.default_rng(1), np.array([[0.62, 0.38], [0.38, 0.62]])
+    y = (rng.random(8000) < shows[np.cumsum(rng.random(8000) < 0.1) % 2, 1]).astype(int)
+
+    def exact(leave, enter):
+        chance, total = np.full(np.shape(leave), 0.5), 0.0
+        for first, second in shows.T[y]:
+            chance = chance * (1 - enter) + (1 - chance) * leave
+            likelihood = (1 - chance) * first + chance * second
+            chance, total = chance * second / likelihood, total + np.log(likelihood)
+        return total
+
+    guess = Model([[0.75, 0.25], [0.25, 0.75]], shows)
+    priors = priors_of(EstimatorSettings(known=["emission"]), guess, None, 1.0)
+    history = History(KeptSteps(0 * y, 1.0 * y, np.nan * y), priors, None, guess)
+    best, found = ModelTables._make(p.guess for p in priors), []
+    crawled, nothing = best.lanes(), ModelTables._make(np.zeros(t.shape) for t in best)
+    nothing = nothing._replace(cost=np.zeros((1, 2, 3)))
+    for _ in range(30):
+        crawled = history.maximised(history.expected(crawled)[1], crawled)
+        statistics = history.expected(best.lanes())[1].at(0)
+        best, sides = along_ridges(history, best, statistics, nothing, rng)
+        found.append([tables.transition[0] for tables in (best, *sides)])
+    peak = exact(*np.meshgrid(*[np.linspace(0.03, 0.3, 28)] * 2)).max()
+    tables = np.concatenate([crawled.transition[0], *found[10:]])
+    short = peak - exact(tables[:, 0, 1], tables[:, 1, 0])
+    assert short[0] > 2 and short[1::3].max() < 0.1
+    assert 0.5 < np.mean([short[2::3], short[3::3]]) < 1.5  # half a nat for each parameter
