@@ -87,12 +87,16 @@ def cell_names(thresholds: Floats, levels: Floats) -> list[str]:
     return names
 
 
-def discretised(model: Model, thresholds: Floats) -> Model:
-    """The model of the output's cell. A categorical model is its own."""
+def discretised(model: Model, thresholds: Floats, quickly: bool = False) -> Model:
+    """The model of the output's cell. A categorical model is its own.
+
+    The cells of several sensors are sampled, and for a running loop `quickly`.
+    """
     if model.sensing.family == CATEGORICAL:
         return model
     if model.sensing.family == SEVERAL:
-        masses = sensor_cells.cell_masses(model.sensing, len(model.controls), thresholds)
+        work = sensor_cells.QUICK if quickly else sensor_cells.CAREFUL
+        masses = sensor_cells.cell_masses(model.sensing, len(model.controls), thresholds, work)
         return model.with_sensor(
             Categorical(masses, sensor_cells.names(thresholds, model.sensing, model.states))
         )

@@ -42,7 +42,7 @@ from adaptctl.state import restore, snapshot
 # named parameters let one row teach of another (True).
 EARLY = 200
 POWER = {True: 0.2, False: 0.5}
-RANDOM_STEPS = {True: 0.15, False: 1.0}
+RANDOM_STEPS = {True: 0.15, False: 2.0}
 OPTIMISM = 0.055
 HOPE, SURPRISE = 3.0, 0.25  # a Q might be lower by at most this many gaps, plus this many stakes
 WORTH = 0.35  # the share of the doubt that is spent
@@ -405,7 +405,7 @@ class ExploringPolicy(Policy):
                 return problem, thresholds
         model = self.setup.model.with_parameters(self._parameters(tables))
         thresholds = thresholds_for(model, self.setup.settings, False)
-        seen, gamma = discretised(model, thresholds), self.setup.settings.gamma
+        seen, gamma = discretised(model, thresholds, quickly=True), self.setup.settings.gamma
         problem = long_run.problem_of(seen, self._costs(tables), gamma)
         self._posed = [*self._posed[-3:], (tables, problem, thresholds)]
         return problem, thresholds

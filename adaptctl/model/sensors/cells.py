@@ -181,13 +181,13 @@ def _remembered(draw: Callable[..., Floats]) -> Callable[..., Floats]:
 
 
 @_remembered
-def cell_masses(parameters: Any, controls: int, cells: Floats) -> Floats:
+def cell_masses(parameters: Any, controls: int, cells: Floats, work: int) -> Floats:
     """(P, N, M)."""
     _, states, width = parameters.emission.shape
     if cells.shape[-1] <= width + 1:
         return np.ones((1, states, 1))
     masses = np.zeros((controls, states, cells.shape[1] - width))
-    _masses(parameters, cells, masses, CAREFUL)
+    _masses(parameters, cells, masses, work)
     return masses[:1] if (masses == masses[0]).all() else masses
 
 
