@@ -125,4 +125,5 @@ def test_steps_and_draws_along_a_ridge_follow_the_exact_likelihood():
     tables = np.concatenate([crawled.transition[0], *found[10:]])
     short = peak - exact(tables[:, 0, 1], tables[:, 1, 0])
     assert short[0] > 2 and short[1::3].max() < 0.1
-    assert 0.5 < np.mean([short[2::3], short[3::3]]) < 1.5  # half a nat for each parameter
+    # Half a nat on average for the one ridge, with a standard error of 0.16 in 20 draws.
+    assert np.mean([short[2::3], short[3::3]] - short[1::3]) == pytest.approx(0.5, abs=0.32)
