@@ -23,6 +23,8 @@ from adaptctl.formats.timeline import (
     by_time,
     check_ends_are_last,
     end_markers,
+    last_rows,
+    marks_ends,
     source_place,
     spaced,
     spacing_of,
@@ -141,6 +143,21 @@ def read_log(
     terminal = timeline.terminal_names(model)
     given = Roles(list(shown), dict(columns)) if terminal else None
     ends = _ends(shown, columns, timeline, model) if terminal else None
+    order, starts, sequences = _sequences(columns.get("sequence"))
+    times = read_times(columns["time"]) if "time" in columns else None
+    if given is not None and ends is not None and not timeline.to_failure:
+        markers, last = end_markers(terminal, None), last_rows(len(ends), times, order, starts)
+        if status := status_column(unused, markers, last):
+            given.others["end"] = status
+            without_ends(status, markers, ends)
+        elif control is not None and timing == "output-first" and (ends == ALIVE).all():
+            # A column of events. No control follows an end, so its cell is free to name it.
+            for name in model.controls if model else ():
+                markers.pop(folded(name), None)
+            if marks_ends(columns["control"], markers, last):
+                columns["control"] = without_ends(columns["control"], markers, ends)
+        if model is None:
+            _check_marked(terminal, ends)
 
     state_names = model.states if model else _numbered(columns.get("state"), state_count)
     shown = _columns_of(several, shown) if several else shown
@@ -173,17 +190,6 @@ def read_log(
         states = _certain_states(columns["certain"], outputs, sensors[0], state_names, terminal)
         outputs = np.where(states == UNKNOWN, outputs, np.nan)
 
-    order, starts, sequences = _sequences(columns.get("sequence"))
-    times = read_times(columns["time"]) if "time" in columns else None
-    if given is not None and ends is not None and not timeline.to_failure:
-        markers, rows = end_markers(terminal, None), np.arange(len(ends))
-        if status := status_column(
-            unused, markers, times, rows if order is None else order, starts
-        ):
-            given.others["end"] = status
-            without_ends(status, markers, ends)
-        if model is None:
-            _check_marked(terminal, ends)
     if ends is not None and (ends != ALIVE).any():  # a unit that has ended gives no readings
         outputs = np.where(ends == ALIVE, outputs.T, np.nan).T.copy()
     if times is not None:
@@ -209,7 +215,8 @@ def read_log(
         if absent.any():
             raise columns["control"].refuse(
                 _source_row(order, int(absent.argmax()) - lag),
-                "the control is missing. Fill it in, or start a new sequence after it",
+                "the control is missing. Fill it in, with a name such as 'run' where nothing was "
+                "done; or start a new sequence after it",
             )
     log = Log(outputs, controls, starts, states, partial(source_place, shown[0].place, order))
     places = np.flatnonzero(model.is_terminal).tolist() if model else range(-len(terminal), 0)
@@ -343,9 +350,9 @@ def _ends(
 def _check_marked(terminal: Sequence[str], ends: Int32s) -> None:
     for k in set(range(len(terminal))).difference(np.unique(ends).tolist()):
         raise InputError(
-            f"terminal: no output or state of the log is '{terminal[k]}', and no other column but "
-            "the controls' says so on last rows alone. If every sequence ends in failure and no "
-            "row says so, give --to-failure"
+            f"terminal: no output or state of the log is '{terminal[k]}', and no other column has "
+            "that word on last rows alone. If every sequence ends in failure and no row says so, "
+            "give --to-failure"
         )
 
 

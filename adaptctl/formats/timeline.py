@@ -80,20 +80,31 @@ def without_ends(column: LogColumn, markers: dict[str, int], ends: Int32s) -> Lo
     return column.emptied(found != ALIVE)
 
 
+def last_rows(size: int, times: Times | None, order: Ints | None, starts: Ints) -> Bools:
+    """Whether each row, as it was given, is the latest of its sequence."""
+    rows, last = np.arange(size) if order is None else order, np.empty(size, bool)
+    when = rows if times is None else times.values[rows]
+    last[rows] = when == np.maximum.reduceat(when, starts).repeat(np.diff(starts, append=size))
+    return last
+
+
+def marks_ends(column: LogColumn, markers: dict[str, int], last: Bools) -> bool:
+    """Whether it has a word for an end, and has it on last rows alone."""
+    if len(column) != len(last) or column.plain_numbers is not None:
+        return False
+    codes, labels = column.coded
+    marked = np.array([folded(label) in markers for label in labels])[codes]
+    return bool(marked.any() and last[marked].all())
+
+
 def status_column(
-    unused: LogTable | None, markers: dict[str, int], times: Times | None, order: Ints, starts: Ints
+    unused: LogTable | None, markers: dict[str, int], last: Bools
 ) -> LogColumn | None:
-    """A column with no other role that names an end, and does so only on a sequence's last row."""
-    if unused is None:
-        return None
-    when = order if times is None else times.values[order]
-    last = when == np.maximum.reduceat(when, starts).repeat(np.diff(starts, append=len(order)))
-    for k in (k for k, name in enumerate(unused.header) if name not in unused.numeric):
-        with suppress(InputError):  # a column that nobody asked for may hold anything
-            if len(column := unused.column(k)) == len(order) and column.plain_numbers is None:
-                codes, labels = column.coded
-                marked = np.array([folded(label) in markers for label in labels])[codes[order]]
-                if marked.any() and last[marked].all():
+    """The first column with no other role that marks ends."""
+    if unused is not None:
+        for k in (k for k, name in enumerate(unused.header) if name not in unused.numeric):
+            with suppress(InputError):  # a column that nobody asked for may hold anything
+                if marks_ends(column := unused.column(k), markers, last):
                     return column
     return None
 

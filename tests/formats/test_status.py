@@ -48,8 +48,18 @@ def test_a_status_column_marks_the_ends_for_the_fit_its_replay_and_the_advice(ou
 
     advice = adaptctl.recommend(fit.scenario(COSTS), log, **ROLES)
     assert [row.ended for row in advice.by_urgency] == [False] * 3 + [True] * 9
+    assert advice.to_pandas().ended.sum() == 9
     assert "service for 3 sequences." in repr(advice)
     assert "last row already" not in repr(advice)
+
+
+def test_a_column_of_events_may_hold_both_controls_and_ends():
+    log = pumps()
+    events = log.fillna({"did": "failed"}).drop(columns="status")
+    fit = fitted(events)
+    assert fit.log_likelihood == pytest.approx(fitted(log).log_likelihood)
+    assert fit.model.controls == ("run", "service")
+    assert adaptctl.recommend(fit.scenario(COSTS), events, **ROLES).to_pandas().ended.sum() == 9
 
 
 def test_readings_on_the_row_of_an_end_do_not_count():

@@ -127,7 +127,7 @@ def replayed(
         raise NotReplayable(
             "a policy's cost on it is infinite"
             if forbidden
-            else "it leaves too many units before the policy would have stopped them"
+            else "too many units were renewed, or still run, before a policy would stop them"
         )
     drawn, baseline = _drawn(lives, outcomes, seed), baseline if baseline in outcomes else BEST_AGE
     policies = [

@@ -23,6 +23,7 @@ def findings(result: StoredComparison) -> Findings:
     verdict = [
         *_check(result),
         *_savings(result, cost),
+        *_not_replayed(result),
         *_reach(result, cost),
         _bound(result, cost),
     ]
@@ -108,15 +109,17 @@ def _is_spread(result: StoredComparison, *names: str) -> bool:
     return unsure or result.uncertainty is not None
 
 
+def _not_replayed(result: StoredComparison) -> list[str]:
+    which = "The given log was not" if result.replay else "This rests on the model. No log was"
+    return [f"{which} replayed: {result.not_replayed}."] if result.not_replayed else []
+
+
 def _check(result: StoredComparison) -> list[str]:
-    which = "The given log was not" if result.replay else "No log was"
-    why = [f"{which} replayed: {result.not_replayed}."] if result.not_replayed else []
     if not result.failed_checks:
-        return [*verdict_words(result.model_check), *why]
+        return verdict_words(result.model_check)
     lesson = "So trust only the replay" if result.replay else "So no saving is established"
     return [
         *failure_words(result.failed_checks),
-        *why,
         f"{lesson}: every figure and interval below holds only on that model.",
     ]
 

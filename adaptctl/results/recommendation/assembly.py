@@ -143,6 +143,8 @@ def _beliefs(read: ModelledLog, rows: Ints) -> tuple[dict[int, Floats] | None, s
 def _table(advice: list[SequenceAdvice], scenario: Scenario) -> Table:
     rows = [vars(row) for row in advice]
     table = {key: np.array([row[key] for row in rows], object) for key in ("sequence", "control")}
+    if scenario.model.terminal:
+        table["ended"] = np.array([row.ended for row in advice])
     states = Grouping(scenario.model.states).states
     for key, names in (("q", scenario.model.controls), ("belief", states)):
         if rows[0][key] is not None and len(names) <= MAX_COLUMNS:
