@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
@@ -194,9 +194,11 @@ def csv_table(
     def column(k: int) -> LogColumn:
         values = cells[k] if used.all() else cells[k].filter(used)
         found = LogColumn(header[k].strip().removeprefix("# "), values, place, typed=True)
+        # The caller puts the file's name before an error that is raised here.
+        here = replace(found, place=lambda row: place(row).removeprefix(f"{source}, "))
         if has_dittos and (ditto := values.index('"').as_py()) >= 0:
-            raise found.refuse(ditto, "holds a ditto mark. Write the value out")
-        _check_points(found, cells)
+            raise here.refuse(ditto, "holds a ditto mark. Write the value out")
+        _check_points(here, cells)
         return found
 
     return LogTable(header, column)

@@ -101,7 +101,7 @@ def test_whole_numbers_far_from_zero_beside_readings_are_readings():
 def test_a_point_is_in_doubt_beside_a_column_with_decimal_commas(tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("shake;speed\n2,64;1.466\n2,7;998\n")
-    with pytest.raises(InputError, match=r"line 2, column 'speed': the point in '1\.466'"):
+    with pytest.raises(InputError, match=r"csv: line 2, column 'speed': the point in '1\.466'"):
         read_log(path, "shake,speed", family="gaussian")
     assert read_log(path, "shake").log.outputs.tolist() == [2.64, 2.7]
     path.write_text("shake;speed\n2,64;1.466\n2,7;0.998\n")
