@@ -4,7 +4,9 @@ import numpy as np
 
 from adaptctl.model.costs import Costs
 from adaptctl.model.families.categorical import Categorical
+from adaptctl.model.families.gaussian import Gaussian
 from adaptctl.model.model import Model
+from adaptctl.scenario.scenario import Scenario
 
 
 def _machine(run, repair, emission):
@@ -40,3 +42,19 @@ def random_costs(rng, states, controls, outputs, discount=1.0):
     """Costs that depend on the state, and by chance on the next state and the output."""
     shape = (controls, states, states, outputs)[: rng.integers(2, 5)]
     return Costs.of(rng.uniform(-1, 2, shape), rng.uniform(0, 1, states), discount)
+
+
+def wearing_in_steps(states, dense, sensors=0):
+    """Repairs move it back along a chain. With no `sensors`, it has one output of four names."""
+    rng, place = np.random.default_rng(states), np.arange(states)
+    transition, wear = np.zeros((3, states, states)), place / (states - 1)
+    for matrix, moves in zip(transition, ([0, 1, 2], [-1, 0, 1], [-3, -2, 0]), strict=True):
+        targets = (place[:, None] + moves).clip(0, states - 1)
+        np.add.at(matrix, (place[:, None], targets), rng.dirichlet([4, 4, 4], states))
+    if dense:
+        transition = 0.8 * transition + 0.2 * rng.dirichlet(np.full(states, 0.3), (3, states))
+    named = np.exp(-2 * (np.arange(4) - 3 * wear[:, None]) ** 2) + 0.03
+    readings = {f"s{k}": Gaussian(wear + 0.1 * rng.random(states), 0.2) for k in range(sensors)}
+    model = Model(transition, readings or named / named.sum(axis=1, keepdims=True))
+    costs = Costs.of([4 * wear**2 + price for price in (0, 0.5, 1.2)])
+    return Scenario(model, costs, rules={"calendar": {"every": 5, "control": "2"}})

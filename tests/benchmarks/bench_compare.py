@@ -18,8 +18,8 @@ from adaptctl.loop.simulation import Simulation
 from adaptctl.scenario.bundled import bundled_folder
 from adaptctl.scenario.takeover import ready_to_decide
 from tests.benchmarks.harness import REFERENCE, Figure, cpu_seconds, worst
-from tests.comparison.plants import slowly_wearing, tiger, wearing_in_steps
-from tests.models import random_costs, random_model
+from tests.comparison.plants import slowly_wearing, tiger
+from tests.models import random_costs, random_model, wearing_in_steps
 
 COLUMNS = {"control": "action", "timing": "control-first"}
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adaptctl import Categorical, Costs, Gaussian, Model, Scenario
+from adaptctl import Categorical, Costs, Model, Scenario
 
 SHOWS = [[0.8, 0.2], [0.3, 0.7]]
 
@@ -41,19 +41,3 @@ def tiger():
 
 # Listen until one side leads by two: a cycle of 2 / 0.745 listens and one opening.
 TIGER_BEST = (2 + 100 * 0.15**2 - 10 * 0.85**2) / (2 + 0.745)
-
-
-def wearing_in_steps(states, dense, sensors=0):
-    """Repairs move it back along a chain. With no `sensors`, it has one output of four names."""
-    rng, place = np.random.default_rng(states), np.arange(states)
-    transition, wear = np.zeros((3, states, states)), place / (states - 1)
-    for matrix, moves in zip(transition, ([0, 1, 2], [-1, 0, 1], [-3, -2, 0]), strict=True):
-        targets = (place[:, None] + moves).clip(0, states - 1)
-        np.add.at(matrix, (place[:, None], targets), rng.dirichlet([4, 4, 4], states))
-    if dense:
-        transition = 0.8 * transition + 0.2 * rng.dirichlet(np.full(states, 0.3), (3, states))
-    named = np.exp(-2 * (np.arange(4) - 3 * wear[:, None]) ** 2) + 0.03
-    readings = {f"s{k}": Gaussian(wear + 0.1 * rng.random(states), 0.2) for k in range(sensors)}
-    model = Model(transition, readings or named / named.sum(axis=1, keepdims=True))
-    costs = Costs.of([4 * wear**2 + price for price in (0, 0.5, 1.2)])
-    return Scenario(model, costs, rules={"calendar": {"every": 5, "control": "2"}})
