@@ -66,20 +66,20 @@ class Candidate:
         return graph, nodes.q.min(axis=1)
 
     def restricted(self, kept: Bools) -> "Candidate":
+        return Candidate.of(self.problem, self._among(kept), self.work)
+
+    def _among(self, kept: Bools) -> PolicyGraph:
         """Only the edges to lost nodes, and those that the model never takes, are chosen anew."""
         fresh, _ = self.backed_up(kept, self.graph.control[kept])
         used = used_edges(self.problem, self.graph, self.survey.reached)[kept]
         old = self.graph.among(kept, fresh.successor)
         start = old.start if kept[self.graph.start] else fresh.start
-        graph = replace(
-            fresh, successor=np.where(used, old.successor, fresh.successor), start=start
-        )
-        return Candidate.of(self.problem, graph, self.work)
+        return replace(fresh, successor=np.where(used, old.successor, fresh.successor), start=start)
 
     def trimmed(self) -> "Candidate":
-        """Without the nodes that the model never reaches."""
-        found = self.restricted(self.in_use)
-        return found if fits(self.problem, found.graph) else self
+        """Without the nodes that the model never reaches, and so at the same value."""
+        graph = self._among(self.in_use).minimised()
+        return replace(self, graph=graph) if fits(self.problem, graph) else self
 
     @cached_property
     def values(self) -> Floats:

@@ -18,6 +18,7 @@ ELIMINATION_WORK = 4e8
 SPARSE = 8  # entries in a row; elimination skips zeros, so such chains may be larger
 QUICK = 1.5e8  # operations; beyond them GMRES is tried first
 MAX_FILL = 5e6  # entries
+DROPS = (1e-6, 1e-10)  # entries of the factors that are left out; the second is for slow chains
 DOMINANCE = 1e-13  # keeps the factors regular
 RESTART = 40
 OCCUPANCY_STEPS = 200
@@ -44,6 +45,7 @@ class Resolvent:
         self._leak, self._diagonal, self._work = leak, leak + discount, work
         self._band, self._size = band_of(first, target), len(first) - 1
         self._iterates = self._band is None or self._band.operations > QUICK
+        self._drops = list(DROPS)
         self.failed = False  # whether the last solution was rough
         work.add(0, len(law))
 
@@ -61,13 +63,13 @@ class Resolvent:
 
     @cached_property
     def _incomplete(self) -> Any:
-        """LU factors with bounded fill. Those of most slow chains are complete."""
+        """LU factors with bounded fill. Small entries that fill them up would crowd out others."""
         from scipy.sparse import eye_array
         from scipy.sparse.linalg import spilu
 
         system = (self._diagonal + DOMINANCE) * eye_array(self._size) - self._matrix
         fill = max(2.0, min(30.0, MAX_FILL / system.nnz))
-        factors = spilu(system.tocsc(), drop_tol=1e-10, fill_factor=fill, diag_pivot_thresh=0.0)
+        factors = spilu(system.tocsc(), self._drops.pop(0), fill, diag_pivot_thresh=0.0)
         self._work.add(factors.nnz**2 / self._size + 100 * factors.nnz)
         return factors
 
@@ -81,7 +83,11 @@ class Resolvent:
             self._iterates = self.failed = False
         if self._band is not None:
             return self._factors.solve(values)
-        return self._gmres(values, np.zeros(self._size), self._incomplete)
+        x = self._gmres(values, np.zeros(self._size), self._incomplete)
+        if self.failed and self._drops:
+            del self._incomplete
+            return self.solve(values, anchor)
+        return x
 
     def _gmres(self, values: Floats, weights: Floats, factors: Any) -> Floats:
         from scipy.sparse.linalg import LinearOperator, gmres

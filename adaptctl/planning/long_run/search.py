@@ -34,6 +34,7 @@ from adaptctl.planning.long_run.walks import digests, first_points, walked
 from adaptctl.planning.long_run.work import WorkCounter
 
 FIRST_POINTS = (24, 200)  # the least and the most, at three for each state
+SKETCHES = (8, 16, 32, 64)  # points of the plans that come before a first round of twice as many
 GROWTH = 0.6  # of the points, in a round
 MAX_POINTS = 1000
 BRANCHES = 8  # about how many successors one node's outputs have
@@ -112,6 +113,7 @@ class GapSearch(Bracket):
             if self.gap <= self.allowed:
                 return
         more, fresh = int(np.clip(3 * self.problem.states, *FIRST_POINTS)), self.points[:0]
+        self._sketch(min(more, self._room()) // 2)
         while True:
             spent, count = self.work.spent, len(self.points)
             self._add_points(fresh, more)
@@ -123,6 +125,21 @@ class GapSearch(Bracket):
                 break
         if self.gap > self.allowed:
             self.offer(polished(self.best, limit))
+
+    def _sketch(self, most: int) -> None:
+        """Graphs from a few points. Among many, beliefs creep, and a graph may get stuck."""
+        problem, policy = self.problem, (self.plan.vectors, self.plan.control)
+        for count in SKETCHES if most >= SKETCHES[-1] else ():
+            if self.gap <= self.allowed:
+                return
+            points = walked(problem, self.points, self.points[:1], *policy, count, self.work)
+            nodes, _ = iterate(problem, points, 0 * points[:1], BACKUPS, self._stall, self.work)
+            self._offer(graph_of(problem, nodes))
+
+    @property
+    def _stall(self) -> float:
+        """The spread of a backup's gains at which a plan has settled."""
+        return STALL * self.allowed * (1 - self.problem.discount or 1)
 
     def _is_done(self) -> bool:
         """More digits than were asked for are taken while they are cheap."""
@@ -164,9 +181,8 @@ class GapSearch(Bracket):
             vectors = np.zeros_like(vectors[:1])
         elif not self.settled and self.best is not self._seed and self._spare() > 0:
             vectors, self._seed = self.best.survey.vectors, self.best
-        tolerance = STALL * self.allowed * (1 - problem.discount or 1)
-        before = self.work.spent
-        nodes, self.settled = iterate(problem, self.points, vectors, BACKUPS, tolerance, self.work)
+        before, limits = self.work.spent, (BACKUPS, self._stall)
+        nodes, self.settled = iterate(problem, self.points, vectors, *limits, self.work)
         self._on_points += self.work.spent - before
         self.plan = graph_of(problem, nodes)
         self._offer(self.plan, polish=not self.settled)
