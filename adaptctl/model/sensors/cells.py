@@ -25,7 +25,10 @@ from adaptctl.model.sensors.layout import (
     write_sample,
 )
 
-FEWEST_DRAWS = 128  # in each state
+FEWEST_DRAWS = 128  # in each state, or
+DRAWS_BY_CELL = 512  # if that is less: states that share cells also share their draws
+FEW_STATES = 16  # up to so many, each has a cell of its own
+TOLERABLE = 0.05  # a loss that is worth more cells than were asked for
 QUICK, CAREFUL = 50_000, 1_000_000  # outputs drawn, times states and columns
 ROUNDS = 15  # of k-means
 REMEMBERED = 8
@@ -50,7 +53,7 @@ def _write_shares(
 
 @kernel
 def cell_of(cells: Floats, layout: SensorLayout, control: int, y: Floats, shares: Floats) -> int:
-    """`shares` is scratch, with room for the states."""
+    """`shares` has room for the states, and is left with sqrt(b / sum(b))."""
     _write_shares(cells, layout, control, y, shares)
     for j in range(len(cells)):
         shares[j] = math.sqrt(shares[j])
@@ -126,19 +129,22 @@ def _tables(layout: SensorLayout, controls: int) -> int:
 def write_masses(parameters: Any, cells: Floats, out: Floats, work: int) -> None:
     """Fill `out` (P, N, M) with P(cell | control, state). Where all are missing, b is flat."""
     table, layout, (controls, n, width) = parameters.emission[0], parameters.noise, out.shape
-    count = n * max(FEWEST_DRAWS, work // (n * table.size))
+    count = n * max(min(FEWEST_DRAWS, 1 + DRAWS_BY_CELL * width // n), work // (n * table.size))
     listed, tables = _combinations(layout) <= count, _tables(layout, controls)
-    y, shares = layout.draws[2], layout.by_state
+    y, shares, reused = layout.draws[2], layout.by_state, not listed
+    for j in range(n if width > 1 else 0):
+        for c in range(table.shape[1]):
+            reused = reused and len(cells) == n and cells[j, c] == table[j, c]
     for entry in range(out.size):
         out.flat[entry] = width == 1
     for u in range(tables if width > 1 else 0):
         for k in range(int(_combinations(layout)) if listed else count):
             weight = _write_output(table, layout, u, k, listed)
             cell = cell_of(cells, layout, u, y, shares)
-            log_total = _write_shares(table, layout, u, y, shares)
+            log_total = 0.0 if reused else _write_shares(table, layout, u, y, shares)
             weight *= math.exp(log_total) if listed else 1.0
             for j in range(n):
-                out[u, j, cell] += weight * shares[j]
+                out[u, j, cell] += weight * (shares[j] ** 2 if reused else shares[j])
     for u in range(controls):
         for j in range(n):
             total = out[u, j].sum()
@@ -215,14 +221,19 @@ def likeliest_state_cells(parameters: Any) -> Floats:
 @_remembered
 def chosen_cells(parameters: Any, controls: int, loss: float, most: float) -> Floats:
     """Centres are added until the mean squared Hellinger distance to them is about `loss` of that
-    to one centre, and are then moved by k-means. Each state keeps a centre at its corner."""
+    to one centre, and are then moved by k-means. A state keeps a centre at its corner, unless
+    there are many and no output singles it out."""
     table, n = parameters.emission[0], parameters.emission.shape[1]
-    shares = np.zeros((max(4000, 32 * n), n))
+    shares = np.zeros((max(4000, 16 * n), n))
     _write_sample_of_shares(parameters, controls, shares)
-    points, centres = np.sqrt(shares), list(np.eye(n))
-    allowed = loss * (1 - np.linalg.norm(points.mean(axis=0)))
-    gaps, rng = 1 - points.max(axis=1), np.random.default_rng(0)
-    while len(centres) < most and gaps.mean() > max(allowed, 1e-12):
+    points, rng = np.sqrt(shares), np.random.default_rng(0)
+    corners = np.eye(n)[(shares.max(axis=0) > 0.5) | (n <= FEW_STATES)]
+    centres, whole = list(corners), 1 - np.linalg.norm(points.mean(axis=0))
+    gaps = 1 - (points @ corners.T).max(axis=1, initial=0.0)
+    while len(centres) < max(most, n):
+        allowed = loss if len(centres) < most else max(loss, TOLERABLE)
+        if gaps.mean() <= max(allowed * whole, 1e-12):
+            break
         tried = points[rng.choice(len(points), 8, p=gaps / gaps.sum())]
         theirs = np.minimum(gaps, 1 - tried @ points.T).clip(0.0)
         centres.append(tried[best := theirs.sum(axis=1).argmin()])
@@ -230,5 +241,5 @@ def chosen_cells(parameters: Any, controls: int, loss: float, most: float) -> Fl
     moved = np.array(centres)
     for _ in range(ROUNDS):
         sums = np.eye(len(moved))[(points @ moved.T).argmax(axis=1)].T @ points + 1e-9 * moved
-        moved[n:] = (sums / np.linalg.norm(sums, axis=1, keepdims=True))[n:]
+        moved[len(corners) :] = (sums / np.linalg.norm(sums, axis=1, keepdims=True))[len(corners) :]
     return np.hstack([table, moved.T])
