@@ -136,7 +136,8 @@ def _kernels(width: int) -> SensorKernels:
     ) -> None:
         """Add w d d' to the lower triangle of out[p], where d has a 1 after its last entry.
 
-        A row of the scratch `misses` holds d, three spare places, and w.
+        A row of the scratch `misses` holds d, three spare places, and w. Blocks of two by four
+        go at once, so `out` has a spare row and three spare columns.
         """
         size, tile_rows = y.shape[1], misses.shape[0]
         for p in range(starts.size - 1):
@@ -148,19 +149,24 @@ def _kernels(width: int) -> SensorKernels:
                             store(misses, (t, k, 0), y[tile + t, k] - load(levels, (k, j), width))
                         store(misses, (t, size, 0), filled(1.0, width))
                         store(misses, (t, size + 4, 0), load(weights, (rows[tile + t], j), width))
-                    for k in range(size + 1):
+                    for k in range(0, size + 1, 2):
                         for m in range(0, k + 1, 4):
-                            s0 = s1 = s2 = s3 = filled(0.0, width)
-                            for t in range(count):
+                            a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = filled(0.0, width)
+                            for t in range(np.uint64(count)):
                                 w = load(misses, (t, size + 4, 0), width)
-                                w = w * load(misses, (t, k, 0), width)
-                                s0 += w * load(misses, (t, m, 0), width)
-                                s1 += w * load(misses, (t, m + 1, 0), width)
-                                s2 += w * load(misses, (t, m + 2, 0), width)
-                                s3 += w * load(misses, (t, m + 3, 0), width)
-                            for i in range(m, min(m + 4, k + 1)):
-                                store(out, (p, k, i, j), load(out, (p, k, i, j), width) + s0)
-                                s0, s1, s2 = s1, s2, s3
+                                a = w * load(misses, (t, k, 0), width)
+                                b = w * load(misses, (t, k + 1, 0), width)
+                                d0 = load(misses, (t, m, 0), width)
+                                d1 = load(misses, (t, m + 1, 0), width)
+                                d2 = load(misses, (t, m + 2, 0), width)
+                                d3 = load(misses, (t, m + 3, 0), width)
+                                a0, a1, a2, a3 = a0 + a * d0, a1 + a * d1, a2 + a * d2, a3 + a * d3
+                                b0, b1, b2, b3 = b0 + b * d0, b1 + b * d1, b2 + b * d2, b3 + b * d3
+                            for i in range(m, m + 4):
+                                store(out, (p, k, i, j), load(out, (p, k, i, j), width) + a0)
+                                below = p, k + 1, i, j
+                                store(out, below, load(out, below, width) + b0)
+                                a0, a1, a2, b0, b1, b2 = a1, a2, a3, b1, b2, b3
 
     @kernel
     def scale(out: Floats) -> float:
@@ -192,7 +198,7 @@ def _kernels(width: int) -> SensorKernels:
 def _on_lanes(by_state: Floats) -> Floats:
     """With the states last, and padded."""
     lanes = aligned_zeros(*by_state.shape[1:], padded(len(by_state)))
-    lanes[..., : len(by_state)] = np.moveaxis(by_state, 0, -1)
+    lanes[..., : len(by_state)] = by_state.transpose(*range(1, by_state.ndim), 0)
     return lanes
 
 
@@ -264,16 +270,17 @@ class _Joint:
     def expect(self, rows: Floats, weights: Floats, slopes: Floats) -> NormalSums:
         levels, spreads, matrices = self._given(rows)
         levels = _on_lanes(levels)
-        misses = aligned_zeros(TILE // 4, len(self._columns) + 5, width_for(len(rows)))
+        misses = aligned_zeros(TILE // 2, len(self._columns) + 5, width_for(len(rows)))
         (n, size), columns = spreads.shape, self._columns
         visits, pull, bend = np.zeros((n, 1)), np.zeros((n, size, 1)), np.zeros((n, size, size))
         units = np.hstack([spreads, np.ones((n, 1))])[:, None]
         for starts, present, inverses, _ in self._patterns(matrices):
-            sums = aligned_zeros(len(present), size + 1, size + 1, weights.shape[1])
+            sums = aligned_zeros(len(present), size + 2, size + 4, weights.shape[1])
             self._kernels.joint_moments(
                 self._readings, self._rows, starts, levels, weights, misses, sums
             )
-            lower = np.moveaxis(sums[..., :n], -1, 0) / units[..., None] / units[:, :, None]
+            lower = np.tril(sums[:, : size + 1, : size + 1, :n].transpose(3, 0, 1, 2))
+            lower = lower / units[..., None] / units[:, :, None]
             moments = lower + np.tril(lower, -1).swapaxes(2, 3)
             precisions, counts = inverses.swapaxes(2, 3) @ inverses, moments[..., size:, size:]
             visits += counts[:, present.any(axis=1), 0].sum(axis=1)

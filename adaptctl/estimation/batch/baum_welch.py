@@ -47,15 +47,15 @@ def _direction(here: _Visit, pairs: deque[tuple[Floats, Floats]]) -> Floats:
     direction, used = here.step.copy(), []
     for move, change in reversed(pairs):
         weighted = here.information * move
-        if (curvature := weighted @ change) > 0:
-            share = weighted @ direction / curvature
+        if (curvature := weighted.dot(change)) > 0:
+            share = weighted.dot(direction) / curvature
             direction -= share * change
             used.append((move, change, share, curvature))
     if used:  # EM's step is too short by about the factor that the last step showed
         _, change, _, curvature = used[0]
         direction *= min(max(float(curvature / (here.information @ change**2)), 1.0), MOST_STRETCH)
     for move, change, share, curvature in reversed(used):
-        direction += (share - (here.information * change) @ direction / curvature) * move
+        direction += (share - (here.information * change).dot(direction) / curvature) * move
     return direction
 
 

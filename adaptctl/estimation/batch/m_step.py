@@ -123,7 +123,7 @@ class Updates:
             self._roots_of(parameters.emission),
             np.sqrt(initial),
         )
-        return np.concatenate([part.ravel() for part in parts])
+        return np.concatenate(parts, axis=None)
 
     def _allowed(self, readings: Floats) -> Floats:
         """A known entry has its first value as both limits."""
@@ -184,5 +184,5 @@ class Updates:
         moves = self.moves(point, expected) * ~self.known_moves
         first = expected.first * (not self.stationary)
         parts = _roots(parameters.transition, moves), emission, _roots(initial, first)
-        targets, information = (np.concatenate([part[k].ravel() for part in parts]) for k in (0, 1))
-        return targets, information
+        targets, information = zip(*parts, strict=True)
+        return np.concatenate(targets, axis=None), np.concatenate(information, axis=None)

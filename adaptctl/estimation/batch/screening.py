@@ -99,39 +99,47 @@ def _noise(values: Floats) -> float:
     """From the changes between readings, a quarter of which are below 0.45 normal deviations."""
     stride = 1 + len(values) // 20_000
     changes = np.abs(values[1::stride] - values[:-1:stride])
-    changes = np.sort(changes[changes > 0])  # several times quicker than np.quantile
-    low, share = divmod((changes.size - 1) / 4, 1)
-    return (
-        float(np.interp(share, [0, 1], np.resize(changes[int(low) :][:2], 2))) / 0.45
-        if changes.size
-        else math.inf
-    )
+    still = len(changes) - np.count_nonzero(changes)
+    if still == len(changes):
+        return math.inf
+    low, share = divmod(len(changes) - still - 1, 4)
+    changes.partition(low := low + still)  # several times quicker than np.quantile
+    above = changes[low + 1 :].min() if share else changes[low]
+    return float(changes[low] + share / 4 * (above - changes[low])) / 0.45
 
 
 def _streaks(values: np.ndarray) -> tuple[Ints, Ints]:
     """The first index and the length of each stretch of two or more equal values."""
-    edges = np.flatnonzero(np.diff(values[1:] == values[:-1], prepend=False, append=False))
+    same = np.zeros(len(values) + 1, bool)
+    np.equal(values[1:], values[:-1], out=same[1:-1])
+    edges = (same[1:] != same[:-1]).nonzero()[0]
     return edges[::2], edges[1::2] - edges[::2] + 1
 
 
 def _wild(values: Floats, family: int) -> Bools:
-    firsts, lengths = _streaks(values)
-    silent = is_silence(family, values[firsts])
-    singles = len(values) - np.count_nonzero(is_silence(family, values)) - lengths[~silent].sum()
-    too_long = (lengths > _longest(lengths[~silent], int(singles))) & ~silent
-    # A plant that is often off reads exactly 0.
-    off = (values[firsts] == 0).sum() > EPISODES or (lengths[silent] >= DISTINCT).any()
-    too_long &= (values[firsts] != 0) | (not off)
-    stuck = np.zeros(len(values), bool)
-    for first, length in zip(firsts[too_long], lengths[too_long], strict=True):
-        stuck[first : first + length] = length >= LONG or 2 * length < len(values)
-    rest = values[~stuck] if too_long.any() else values
+    stuck, off = _stuck(values, family)
+    rest = values[~stuck] if stuck.any() else values
     far = _far(rest, max(_noise(rest), 1.0 if FAMILIES[family].whole else 0.0))
     if off:
         far &= rest != 0
     if 0 < 2 * np.count_nonzero(far) < len(values):  # half of a log is no exception to the rest
         stuck[~stuck] = far
     return stuck
+
+
+def _stuck(values: Floats, family: int) -> tuple[Bools, bool]:
+    """The readings in streaks that are too long; and whether the plant is often off, at 0."""
+    (firsts, lengths), stuck = _streaks(values), np.zeros(len(values), bool)
+    if not firsts.size:
+        return stuck, False
+    silent = is_silence(family, values[firsts])
+    singles = len(values) - np.count_nonzero(is_silence(family, values)) - lengths[~silent].sum()
+    too_long = (lengths > _longest(lengths[~silent], int(singles))) & ~silent
+    off = bool((values[firsts] == 0).sum() > EPISODES or (lengths[silent] >= DISTINCT).any())
+    too_long &= (values[firsts] != 0) | (not off)
+    for first, length in zip(firsts[too_long], lengths[too_long], strict=True):
+        stuck[first : first + length] = length >= LONG or 2 * length < len(values)
+    return stuck, off
 
 
 def _longest(lengths: Ints, singles: int) -> float:
@@ -147,7 +155,7 @@ def _longest(lengths: Ints, singles: int) -> float:
 def _far(values: Floats, noise: float) -> Bools:
     """What is outlying, unless together it makes a state with much more noise than the others."""
     far = _outlying(values, noise)
-    if len(np.unique(pool := values[far])) < DISTINCT:
+    if not far.any() or len(np.unique(pool := values[far])) < DISTINCT:
         return far
     rows = np.flatnonzero(far)[~_outlying(pool, _noise(pool))]
     wide, stays = values[rows], _streaks(rows - np.arange(len(rows)))[1]
@@ -159,7 +167,7 @@ def _far(values: Floats, noise: float) -> Bools:
 
 
 def _outlying(values: Floats, noise: float) -> Bools:
-    outline = np.sort(np.append(values[:: 1 + len(values) // 5000], [values.min(), values.max()]))
+    outline = np.sort(np.append(values[:: 1 + len(values) // 1000], [values.min(), values.max()]))
     if np.diff(outline).max() <= GAP * noise:  # then the whole has no gap, and needs no sorting
         return np.zeros(len(values), bool)
     ranked = np.sort(values)

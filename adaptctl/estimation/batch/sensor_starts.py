@@ -112,5 +112,6 @@ def from_clusters(sensors: Sensors, sample: Floats, labels: Ints, count: int) ->
 
 def rounding_variance(column: Floats) -> float:
     """That of rounding to the least gap between two readings, which is noise in any state."""
-    gaps = np.diff(np.unique(column[~np.isnan(column)]))
+    gaps = np.diff(np.sort(column))
+    gaps = gaps[gaps > 0]
     return float(gaps.min() ** 2 / 12) if gaps.size else 0.0

@@ -18,32 +18,38 @@ from adaptctl.model.outputs import missing_rows
 from adaptctl.model.sensors.family import Sensors, pooled
 
 SAMPLE = 5000  # outputs that suffice to place a start
+PLACES = np.arange(SAMPLE) + np.arange(SAMPLE) * 0.618034 % 1  # uneven, to follow no cycle
 
 
 def _sample(log: Log) -> Floats:
-    outputs = log.outputs[~missing_rows(log.outputs)]
+    missing = missing_rows(log.outputs)
+    outputs = log.outputs[~missing] if missing.any() else log.outputs
     if len(outputs) <= SAMPLE:
         return outputs
-    jitter = np.arange(SAMPLE) * 0.618034 % 1  # an even stride could fall in step with a cycle
-    return outputs[((np.arange(SAMPLE) + jitter) * (len(outputs) / SAMPLE)).astype(int)]
+    return outputs.take((PLACES * (len(outputs) / SAMPLE)).astype(int), axis=0)
 
 
 def default_variance_floor(log: Log) -> float:
+    return _least_variance(_sample(log))
+
+
+def _least_variance(outputs: Floats) -> float:
     """(A thousandth of a small step between outputs)^2: far below the noise, at any scale."""
-    outputs = _sample(log)
-    steps = np.abs(np.diff(outputs))
-    steps = np.sort(steps[steps > 0])
-    scale = steps[len(steps) // 4] if len(steps) else np.abs(outputs).max(initial=0.0) or 1.0
-    return max(float(1e-3 * scale) ** 2, 1e-280)
+    steps = np.abs(outputs[1:] - outputs[:-1])
+    steps = steps[steps > 0]
+    if not len(steps):
+        return max(float(1e-3 * (np.abs(outputs).max(initial=0.0) or 1.0)) ** 2, 1e-280)
+    steps.partition(len(steps) // 4)
+    return max(float(1e-3 * steps[len(steps) // 4]) ** 2, 1e-280)
 
 
 def variance_floors(sensors: Sensors, log: Log) -> Floats:
     """By column. Among several, a coarse sensor would otherwise overrule all the others."""
     floors, sample = np.zeros(len(sensors.columns)), _sample(log)
     for block in sensors.blocks:
-        column = sample[:, block.sensor]
-        least = default_variance_floor(Log.of(column))
-        floors[block.span] = max(least, sensor_starts.rounding_variance(column))
+        column = sample[:, block.sensor].copy()
+        column = column[~np.isnan(column)]
+        floors[block.span] = max(_least_variance(column), sensor_starts.rounding_variance(column))
     return floors
 
 
