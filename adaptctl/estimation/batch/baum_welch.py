@@ -6,12 +6,12 @@ steps that raise the likelihood are taken.
 """
 
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from adaptctl._numba.jit import kernel, subroutine
 from adaptctl.arrays import Floats
 from adaptctl.estimation.batch.m_step import Point, Updates
 from adaptctl.inference.smoothing import Expectation, Inference
@@ -42,21 +42,37 @@ class _Visit(NamedTuple):
     information: Floats
 
 
-def _direction(here: _Visit, pairs: deque[tuple[Floats, Floats]]) -> Floats:
-    """The two-loop recursion, in the inner product of the information."""
-    direction, used = here.step.copy(), []
-    for move, change in reversed(pairs):
-        weighted = here.information * move
-        if (curvature := weighted.dot(change)) > 0:
-            share = weighted.dot(direction) / curvature
-            direction -= share * change
-            used.append((move, change, share, curvature))
-    if used:  # EM's step is too short by about the factor that the last step showed
-        _, change, _, curvature = used[0]
-        direction *= min(max(float(curvature / (here.information @ change**2)), 1.0), MOST_STRETCH)
-    for move, change, share, curvature in reversed(used):
-        direction += (share - (here.information * change).dot(direction) / curvature) * move
-    return direction
+@subroutine
+def _inner_product(information: Floats, a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(a.size):
+        total += information[i] * a[i] * b[i]
+    return total
+
+
+@kernel
+def _two_loops(
+    information: Floats, moves: Floats, changes: Floats, count: int, work: Floats, direction: Floats
+) -> None:
+    """From EM's step to L-BFGS's, in place. Pair k of `count` is in row k % MEMORY."""
+    stretch, oldest = 0.0, max(0, count - MEMORY)
+    for k in range(count - 1, oldest - 1, -1):
+        move, change = moves[k % MEMORY], changes[k % MEMORY]
+        work[0, k - oldest] = curvature = _inner_product(information, move, change)
+        if curvature > 0:
+            work[1, k - oldest] = share = _inner_product(information, move, direction) / curvature
+            for i in range(direction.size):
+                direction[i] -= share * change[i]
+            if stretch == 0:  # EM's step is too short by about the factor that the last step showed
+                stretch = curvature / _inner_product(information, change, change)
+    for i in range(direction.size):
+        direction[i] *= min(max(stretch, 1.0), MOST_STRETCH)
+    for k in range(oldest, count):
+        move, change, curvature = moves[k % MEMORY], changes[k % MEMORY], work[0, k - oldest]
+        if curvature > 0:
+            share = work[1, k - oldest] - _inner_product(information, change, direction) / curvature
+            for i in range(direction.size):
+                direction[i] += share * move[i]
 
 
 def ascend(
@@ -88,22 +104,22 @@ def ascend(
         return visit(np.where(stuck, PUSH, here.coordinates)) if stuck.any() else here
 
     here = visit(updates.coordinates(start))
-    pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
-    reach, gain, converged = 0.0, np.inf, False
+    (moves, changes), work = np.empty((2, MEMORY, here.step.size)), np.empty((2, MEMORY))
+    pairs, reach, gain, converged = 0, 0.0, np.inf, False
     while len(history) < max_sweeps:
-        gradient = here.information * here.step
-        direction = _direction(here, pairs) if len(history) > PLAIN_STEPS else here.step
-        promise = float(gradient @ direction)
+        gradient, direction = here.information * here.step, here.step.copy()
+        if len(history) > PLAIN_STEPS:
+            _two_loops(here.information, moves, changes, pairs, work, direction)
+        promise = float(gradient.dot(direction))
         if promise < tolerance and gain < 10 * tolerance:
             there = released(here) if len(history) + 1 < max_sweeps else here
             if there.expected.log_likelihood <= here.expected.log_likelihood + tolerance:
                 converged = True
                 break
-            here, gain = there, np.inf
-            pairs.clear()
+            here, gain, pairs = there, np.inf, 0
             continue
-        length = math.sqrt(here.information @ direction**2)
-        longest = LONGEST_STRIDE * max(reach, math.sqrt(gradient @ here.step))
+        length = math.sqrt(here.information.dot(direction**2))
+        longest = LONGEST_STRIDE * max(reach, math.sqrt(gradient.dot(here.step)))
         stride = min(1.0, longest / length) if length > 0 else 1.0
         there = visit(here.coordinates + stride * direction)
         noise = 1e-14 * abs(here.expected.log_likelihood)
@@ -118,12 +134,13 @@ def ascend(
             if not pairs:
                 converged = len(history) < max_sweeps
                 break
-            pairs.clear()
+            pairs = 0
             continue
         move, change = there.coordinates - here.coordinates, here.step - there.step
-        if (there.information * move) @ change > 1e-8 * (there.information @ move**2):
-            pairs.append((move, change))
-        else:  # not concave here: go on in the same direction, and further
-            pairs.append((move, move / LONGEST_STRIDE))
-        here, reach = there, stride * length
+        weighted = there.information * move
+        # Where it is not concave, go on in the same direction, and further.
+        concave = weighted.dot(change) > 1e-8 * weighted.dot(move)
+        moves[pairs % MEMORY] = move
+        changes[pairs % MEMORY] = change if concave else move / LONGEST_STRIDE
+        here, reach, pairs = there, stride * length, pairs + 1
     return Ascent(here.point, here.expected, converged, history)

@@ -10,7 +10,7 @@ from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.estimation.assessment import compare, relabelled
 from adaptctl.estimation.batch.baum_welch import Ascent, ascend
 from adaptctl.estimation.batch.m_step import Point, Updates
-from adaptctl.estimation.batch.race import race, resumed
+from adaptctl.estimation.batch.race import Merit, race, resumed
 from adaptctl.estimation.batch.settings import FitSettings
 from adaptctl.estimation.batch.starts import default_variance_floor, random_start, variance_floors
 from adaptctl.estimation.batch.tied_m_step import TiedUpdates
@@ -68,7 +68,7 @@ def at_variance_floor(point: Point, updates: Updates) -> Bools:
     return np.logical_or.reduce(held_spreads(point, updates), axis=1)
 
 
-def _merit(ascent: Ascent, updates: Updates) -> tuple[int, float]:
+def _merit(ascent: Ascent, updates: Updates) -> Merit:
     if isinstance(updates.start.sensor, Sensors):
         # One sensor's repeated value must not buy a state, which the others would have to bear.
         return -held_spreads(ascent.point, updates).any(axis=0).sum(), ascent.log_likelihood
@@ -158,7 +158,7 @@ def _tidied(
             _rising(parameters, start) if in_order else np.array(compare(parameters, start).order)
         )
         wanted[living], wanted[~living] = wanted[living[wanted]], order[~living]
-        if _keeps_structure(start, settings, wanted):
+        if (wanted != order).any() and _keeps_structure(start, settings, wanted):
             order = wanted
     parameters = relabelled(parameters, order)
     unreached = best.expected.transitions.sum(axis=2)[:, order] <= UNVISITED

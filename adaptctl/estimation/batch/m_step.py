@@ -48,14 +48,14 @@ def stationary_distribution(matrix: Floats) -> Floats:
 
 def _roots(rows: Floats, counts: Floats) -> tuple[Floats, Floats]:
     """The square roots of the updated rows, and the information in each."""
-    visits = counts.sum(axis=-1, keepdims=True)
+    visits = np.add.reduce(counts, -1, keepdims=True)
     updated = np.where(visits > UNVISITED, counts / np.maximum(visits, UNVISITED), rows)
     return np.sqrt(np.maximum(updated, FLOOR) * (rows > 0)), (4 * visits).repeat(rows.shape[-1])
 
 
 def _squares(roots: Floats, support: Bools) -> Floats:
     rows = np.maximum(roots.reshape(support.shape) ** 2, FLOOR) * support
-    return rows / rows.sum(axis=-1, keepdims=True)
+    return rows / np.add.reduce(rows, -1, keepdims=True)
 
 
 def _limits(column: Column, variance_floor: float) -> tuple[float, float]:
@@ -75,14 +75,14 @@ class Updates:
         self.stationary = settings.initial == "stationary"
         self._parameters = start.parameters
         self._first_support = start.initial > 0
-        self._ends = np.cumsum([start.transition.size, start.parameters.emission.size])
+        self._ends = start.transition.size, start.transition.size + start.parameters.emission.size
         columns = start.sensor.columns
         kinds = np.array([column.kind for column in columns])
         self.known_moves, self.known_emission = known_entries(start, settings.known)
         self.learned = ~self.known_emission[0, :, : len(columns)]  # by state and column
         self._rooted = kinds != LOCATION
         self.limits = np.array(
-            list(map(_limits, columns, np.resize(variance_floor, len(columns))))
+            list(map(_limits, columns, np.full(len(columns), variance_floor)))
         ).T
         # Among the coordinates: square roots, and those of them that a boundary can trap.
         self.signed = np.ones(self._ends[1] + len(start.states), bool)
@@ -91,10 +91,9 @@ class Updates:
             table = start.parameters.emission
             free = self.learned & ((table > 0) | (kinds != PROBABILITY))
             self._least, self._most = (np.where(free, limit, table) for limit in self.limits)
-            self.signed[slice(*self._ends)] = np.tile(self._rooted, len(start.states))
-            self.bounded[slice(*self._ends)] = np.tile(
-                np.isin(kinds, (RATE, PROBABILITY)), len(start.states)
-            )
+            own, trapped = slice(*self._ends), (kinds == RATE) | (kinds == PROBABILITY)
+            self.signed[own].reshape(table.shape)[...] = self._rooted
+            self.bounded[own].reshape(table.shape)[...] = trapped
         if self.stationary:
             self._check_stationary()
 

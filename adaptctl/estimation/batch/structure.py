@@ -105,10 +105,6 @@ def fit_structured(
     rescue: bool = False,
 ) -> StructuredFit:
     """`fit_from`, and then the model that plans at `step`."""
-    logged = np.isin(
-        np.arange(len(start.controls)), np.flatnonzero(np.bincount(log.controls + 1)) - 1
-    )
-    unseen = np.isin(start.controls, structure.resets) & ~logged
     timed = None
     if log.gaps is not None:
         timed = _timed(start, log, step or 1.0, np.isin(start.controls, structure.resets))
@@ -118,13 +114,16 @@ def fit_structured(
         batch = _fit_chain(start, log, settings, progress)
     else:
         batch = fit_from(start, log, settings, progress, in_order, rescue)
-    if settings.offsets is not False:
+    one_unit = len(log.starts) == len(start.controls) == 1
+    if settings.offsets or (settings.offsets is None and not one_unit):
         batch = _with_offsets(batch, start, structure, in_order, progress)
     from_new = begins_new(start, structure)
     if settings.stages is not None:
         batch = _with_stages(batch, structure, from_new, progress)
     model = batch.model if timed is None else from_uniformised(batch.model, log.tick, timed)
     if structure.resets:
+        logged = np.bincount(log.controls + 1, minlength=len(start.controls) + 1)[1:] > 0
+        unseen = np.isin(start.controls, structure.resets) & ~logged
         model = _with_resets(model, np.flatnonzero(unseen))
     model.time_step, model.offsets = step, batch.model.offsets
     if stages := batch.stages:
