@@ -1,33 +1,37 @@
-"""Likelihoods and fits beside hmmlearn, and the calibration of a fit's uncertainty.
+"""Likelihoods and fits beside hmmlearn, large fits, and the calibration of a fit's uncertainty.
 
-hmmlearn runs with `implementation="scaling"`. Both sides get the same array through their public
-functions, on one core. The log-likelihood is of 100,000 outputs. A fit is to 20,000, from the same
-start, without standard errors. adaptctl runs with its defaults. hmmlearn is stopped once it is
-within 0.001 of that likelihood, or sooner if it gains under 0.0001 in an iteration. Its time is
-measured on 10 iterations, and their number is counted by running the same plain EM on adaptctl's
-sweeps. Left to its own default, hmmlearn stops earlier, at a lower likelihood; that ratio is given
-too. With 14 sensors hmmlearn is run to its end, where it gains under 0.001, and timed whole.
-Coverage is that of 90% intervals for a policy's average cost, from 100 drawn models for each
-of 200 logs.
+Both sides get the same array through their public functions, on one core: 100,000 outputs for a
+log-likelihood, and 20,000 for a fit of the same model from the same start. adaptctl's time is its
+whole default call, which also screens the readings; standard errors and the model check come only
+when asked for. hmmlearn's is its whole `fit`, with `implementation="scaling"` and no limit on
+iterations. Its default tolerance ends it at a gain of 0.01. For the same likelihood it goes on
+until it is within 0.001 of ours, or gains under 0.0001. A case is named by its states and family.
+
+The fits of 20 states start from nothing and include the check and the standard errors, which a
+default fit leaves out past 600 parameters, as with 20 outputs. Coverage is that of 90% intervals
+for a policy's average cost, from 100 drawn models for each of 200 logs.
 """
 
+import os
 import statistics
+import time
+from functools import partial
 
 import numpy as np
+from hmmlearn.base import ConvergenceMonitor
 from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 
 import adaptctl
 from adaptctl import Gaussian, Model
-from adaptctl.estimation.batch.m_step import Point, Updates, stationary_distribution
-from adaptctl.estimation.batch.settings import FitSettings
-from adaptctl.inference.log import Log
-from adaptctl.inference.smoothing import Inference
-from tests.benchmarks.harness import Figure, cpu_seconds
+from adaptctl.estimation.batch.m_step import stationary_distribution
+from adaptctl.threads import one_thread
+from tests.benchmarks.harness import Figure, cpu_seconds, worst
 from tests.models import MACHINE, MACHINE_GUESS, random_rows
 from tests.streams import draw_stream
 
-CASES = [(states, family) for states in (2, 8, 32) for family in ("categorical", "Gaussian")]
-TIMED = 10
+CASES = {f"{n} {kind}": (n, kind) for n in (2, 8, 32) for kind in ("categorical", "Gaussian")}
+OPTIONS = {"implementation": "scaling", "init_params": "", "n_iter": 100_000}
+DEFAULT_TOLERANCE = 0.01  # hmmlearn's
 
 
 def problem(states, family, steps, seed=1):
@@ -48,28 +52,45 @@ def problem(states, family, steps, seed=1):
 
 
 def peer_at(model):
-    options = {"implementation": "scaling", "init_params": "", "n_iter": TIMED, "tol": -np.inf}
     table = model.emission[0].copy()
     if model.outputs:
-        peer = CategoricalHMM(len(table), **options)
+        peer = CategoricalHMM(len(table), **OPTIONS)
         peer.emissionprob_ = table
     else:
-        peer = GaussianHMM(len(table), covars_prior=0, **options)
+        peer = GaussianHMM(len(table), covars_prior=0, **OPTIONS)
         peer.means_, peer.covars_ = table[:, :1], table[:, 1:]
     peer.startprob_, peer.transmat_ = model.initial.copy(), model.transition[0].copy()
     return peer
 
 
-def plain_em(start, outputs, goal):
-    """The log-likelihood at each of hmmlearn's iterations."""
-    inference = Inference(Log.of(outputs[:, 0]), start.parameters)
-    updates = Updates(start, FitSettings(), 1e-9)
-    point, values = Point(start.parameters, start.initial), []
-    while len(values) < TIMED or (values[-1] < goal and values[-1] - values[-2] >= 1e-4):
-        expected = inference.expect(*point)
-        values.append(expected.log_likelihood)
-        point = updates.point_at(updates.step(point, expected)[0])
-    return np.array(values)
+class Stopwatch(ConvergenceMonitor):
+    """Notes when hmmlearn would end by default, and lets it go on to the goal."""
+
+    def __init__(self, goal):
+        super().__init__(0.0, OPTIONS["n_iter"], False)
+        self.goal, self.began, self.times = goal, time.process_time(), {}
+
+    @property
+    def converged(self):
+        now, value = time.process_time() - self.began, self.history[-1]
+        gain = value - self.history[-2] if self.iter > 1 else np.inf
+        if gain < DEFAULT_TOLERANCE:
+            self.times.setdefault("default", now)
+            if value >= self.goal or gain < 1e-4:
+                self.times["same"] = now
+        return "same" in self.times
+
+
+def fit_ratios(outputs, start, peer):
+    """hmmlearn's time over ours: to the same likelihood, and to its default tolerance."""
+    fit, runs = adaptctl.fit(outputs, guess=start), []
+    while len(runs) < 5 and sum(run["same"] for run in runs) < 1:
+        theirs = peer()
+        theirs.monitor_ = Stopwatch(fit.log_likelihood - 1e-3)
+        runs.append(theirs.fit(outputs).monitor_.times)
+    assert fit.converged and -1e-3 < fit.log_likelihood - theirs.score(outputs) < 0.1
+    own = cpu_seconds(lambda: adaptctl.fit(outputs, guess=start), repeats=5)
+    return [min(run[end] for run in runs) / own for end in ("same", "default")]
 
 
 def likelihood_ratio(states, family):
@@ -78,26 +99,12 @@ def likelihood_ratio(states, family):
     assert abs(adaptctl.log_likelihood(model, outputs) - peer.score(outputs)) < 1e-6
     own = cpu_seconds(lambda: adaptctl.log_likelihood(model, outputs))
     theirs = cpu_seconds(lambda: peer.score(outputs))
-    return theirs / own, f"{own * 1e4:.1f} against {theirs * 1e4:.0f} ns an output"
+    return theirs / own
 
 
-def fit_ratio(states, family):
-    """Also the ratio to hmmlearn at its default tolerance."""
+def one_sensor_ratios(states, family):
     outputs, start = problem(states, family, 20_000)
-    fit = adaptctl.fit(outputs, guess=start, standard_errors=False)
-    values = plain_em(start, outputs, fit.log_likelihood - 1e-3)
-    assert (
-        fit.converged
-        and abs(peer_at(start).fit(outputs).monitor_.history[-1] - values[TIMED - 1]) < 1e-5
-    )
-    each = cpu_seconds(lambda: peer_at(start).fit(outputs), repeats=2) / TIMED
-    own = cpu_seconds(lambda: adaptctl.fit(outputs, guess=start))
-    by_default = 2 + np.argmax(np.append(np.diff(values)[:-1], 0) < 0.01)
-    detail = (
-        f"{own * 1e3:.1f} against {each * len(values) * 1e3:,.0f} ms; "
-        f"{fit.summary['iterations']} against {len(values)} sweeps"
-    )
-    return each * len(values) / own, detail, each * by_default / own
+    return fit_ratios(outputs, start, partial(peer_at, start))
 
 
 def sensors_problem(full, apart, sensors=14, states=8, steps=20_000):
@@ -114,8 +121,7 @@ def sensors_problem(full, apart, sensors=14, states=8, steps=20_000):
     start = Model(0.5 * stay + 0.5 / states, rough, correlations=identities if full else None)
 
     def peer():
-        options = {"implementation": "scaling", "init_params": "", "n_iter": 5000, "tol": 1e-3}
-        own = GaussianHMM(states, "full" if full else "diag", covars_prior=0, **options)
+        own = GaussianHMM(states, "full" if full else "diag", covars_prior=0, **OPTIONS)
         own.n_features, own.means_ = sensors, levels.copy()
         own.covars_ = 1.5 * (identities if full else np.ones(levels.shape))
         own.startprob_, own.transmat_ = start.initial.copy(), start.transition[0].copy()
@@ -124,14 +130,44 @@ def sensors_problem(full, apart, sensors=14, states=8, steps=20_000):
     return outputs, start, peer
 
 
-def sensors_ratio(full, apart):
-    outputs, start, peer = sensors_problem(full, apart)
-    fit, theirs = adaptctl.fit(outputs, guess=start), peer().fit(outputs)
-    assert fit.converged and -1e-3 < fit.log_likelihood - theirs.score(outputs) < 0.01
-    own = cpu_seconds(lambda: adaptctl.fit(outputs, guess=start))
-    whole = cpu_seconds(lambda: peer().fit(outputs), repeats=2)
-    sweeps = f"{fit.iterations} against {theirs.monitor_.iter} sweeps"
-    return whole / own, f"{own * 1e3:.1f} against {whole * 1e3:,.0f} ms; {sweeps}"
+def large_log(outputs, moves, states=20):
+    """With this many named outputs, or Gaussian ones. Where states "mix", they barely last."""
+    rng, stay = np.random.default_rng([outputs or 0, len(moves)]), np.eye(states)
+    transition = {
+        "dense": 0.7 * stay + 0.3 * random_rows(rng, stay.shape),
+        "banded": 0.8 * stay + 0.15 * np.roll(stay, 1, 1) + 0.05 * np.roll(stay, -1, 1),
+        "mixing": rng.dirichlet(np.full(states, 0.5), states),
+    }[moves]
+    emission = Gaussian(1.5 * np.arange(states))
+    if outputs:
+        usual = np.eye(outputs)[np.arange(states) * outputs // states]
+        emission = 0.5 * usual + 0.5 * random_rows(rng, usual.shape)
+    return draw_stream(Model(transition, emission), 20_000, 1).outputs
+
+
+def whole_fit_seconds(outputs):
+    brief = adaptctl.fit(outputs[:200], states=20, max_iterations=2, standard_errors=False)
+    assert brief.summary  # which compiles
+    began = time.process_time()
+    with one_thread():
+        assert len(adaptctl.fit(outputs, states=20).summary["restarts"]) == 10
+    return time.process_time() - began
+
+
+def gain_from_two_cores(outputs, states):
+    """In wall time, so the machine must be idle."""
+    allowed, seconds, reached = os.sched_getaffinity(0), [], []
+    adaptctl.fit(outputs[:200], states=states, max_iterations=2)
+    try:
+        for count in (1, 2):
+            os.sched_setaffinity(0, sorted(allowed)[:count])
+            began = time.perf_counter()
+            reached.append(adaptctl.fit(outputs, states=states).restarts)
+            seconds.append(time.perf_counter() - began)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert reached[0] == reached[1]
+    return seconds[0] / seconds[1]
 
 
 def repair_on_scrap_cost(model):
@@ -155,26 +191,49 @@ def coverage(truth, steps, logs=200):
     return 100 * hits / logs
 
 
-def measure():
-    for name, ratio_of, least, mean in (
-        ("Log-likelihood", likelihood_ratio, 2, 4),
-        ("Fit", fit_ratio, 8, 20),
-    ):
-        results = [ratio_of(*case) for case in CASES]
-        for (states, family), (ratio, detail, *_) in zip(CASES, results, strict=True):
-            yield Figure(
-                f"{name}, {states} states, {family}", ratio, "times", (">=", least), detail
-            )
-        overall = statistics.geometric_mean(result[0] for result in results)
+def beside_hmmlearn():
+    def rows(name, ratios, least, mean):
+        yield worst(f"{name}, least", ratios, "times", (">=", least))
+        overall = statistics.geometric_mean(ratios.values())
         yield Figure(f"{name}, geometric mean", overall, "times", (">=", mean))
-    early = [result[2] for result in results]
-    name = "Fit, geometric mean, with hmmlearn stopping early at its default tolerance"
-    yield Figure(name, statistics.geometric_mean(early), "times", detail=f"least {min(early):.1f}")
-    for full in (False, True):
-        for apart, words in ((0.5, "overlapping"), (2.0, "far apart")):
-            ratio, detail = sensors_ratio(full, apart)
-            name = f"Fit, 14 sensors, {'full' if full else 'diagonal'}, 8 states {words}"
-            yield Figure(name, ratio, "times", (">=", 10), detail)
+
+    def by_default(name, fits):
+        ratios = {case: both[1] for case, both in fits.items()}
+        row = worst(f"{name}, at hmmlearn's default tolerance", ratios, "times", (">=", 0))
+        mean = statistics.geometric_mean(ratios.values())
+        return Figure(f"{row.name}, geometric mean", mean, "times", detail=row.detail)
+
+    yield from rows("Log-likelihood", {k: likelihood_ratio(*c) for k, c in CASES.items()}, 2, 4)
+    fits = {name: one_sensor_ratios(*case) for name, case in CASES.items()}
+    yield from rows("Fit to the same likelihood", {k: both[0] for k, both in fits.items()}, 8, 20)
+    yield by_default("Fit", fits)
+    fits = {}
+    for apart, words in ((0.5, "overlapping"), (2.0, "far apart")):
+        ratios = {}
+        for kind in ("diagonal", "full"):
+            fits[f"{kind} {words}"] = both = fit_ratios(*sensors_problem(kind == "full", apart))
+            ratios[kind] = both[0]
+        yield worst(f"Fit, 14 sensors, 8 states {words}", ratios, "times", (">=", 10))
+    yield by_default("Fit, 14 sensors", fits)
+
+
+def large_fits():
+    logs = {
+        f"{family} {moves}": large_log(outputs, moves)
+        for family, outputs in (("Gaussian", None), ("6 outputs", 6), ("20 outputs", 20))
+        for moves in ("dense", "banded", "mixing")
+    }
+    seconds = {name: whole_fit_seconds(outputs) for name, outputs in logs.items()}
+    yield worst("Default fit of 20 states to 20,000 rows, one core", seconds, "s", ("<=", 10))
+    if hasattr(os, "sched_setaffinity") and len(os.sched_getaffinity(0)) > 1:
+        names = "Gaussian dense", "Gaussian banded", "6 outputs dense", "20 outputs banded"
+        gains = {name: gain_from_two_cores(logs[name], 20) for name in names}
+        yield worst("Its ten starts, two cores against one", gains, "times", (">=", 1.7))
+
+
+def measure():
+    yield from beside_hmmlearn()
+    yield from large_fits()
     never_heals = Model([[[0.93, 0.07], [0, 1]], MACHINE.transition[1]], MACHINE.emission[0])
     for name, truth, steps in (
         ("machine repair, 1,000 rows", MACHINE, 1000),

@@ -81,9 +81,7 @@ class Updates:
         self.known_moves, self.known_emission = known_entries(start, settings.known)
         self.learned = ~self.known_emission[0, :, : len(columns)]  # by state and column
         self._rooted = kinds != LOCATION
-        self.limits = np.array(
-            list(map(_limits, columns, np.full(len(columns), variance_floor)))
-        ).T
+        self.limits = np.array(list(map(_limits, columns, np.full(len(columns), variance_floor)))).T
         # Among the coordinates: square roots, and those of them that a boundary can trap.
         self.signed = np.ones(self._ends[1] + len(start.states), bool)
         self.bounded = self.signed.copy()
@@ -183,5 +181,5 @@ class Updates:
         moves = self.moves(point, expected) * ~self.known_moves
         first = expected.first * (not self.stationary)
         parts = _roots(parameters.transition, moves), emission, _roots(initial, first)
-        targets, information = zip(*parts, strict=True)
-        return np.concatenate(targets, axis=None), np.concatenate(information, axis=None)
+        targets, weights = zip(*parts, strict=True)
+        return np.concatenate(targets, axis=None), np.concatenate(weights, axis=None)
