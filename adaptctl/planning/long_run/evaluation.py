@@ -19,7 +19,7 @@ from adaptctl.planning.long_run.joint_chain import reached_chain
 from adaptctl.planning.long_run.policy_iteration import unbiased
 from adaptctl.planning.long_run.problem import LongRunProblem
 from adaptctl.planning.long_run.process import Process
-from adaptctl.planning.long_run.resolvent import Resolvent, band_of
+from adaptctl.planning.long_run.resolvent import Resolvent
 from adaptctl.planning.long_run.stages import staged_values
 from adaptctl.planning.long_run.work import WorkCounter
 
@@ -32,10 +32,13 @@ class Value(NamedTuple):
     exact: bool  # if not, the chain was too large or too slow, and this is an upper bound
 
 
-def visits_of(chain: Process, work: WorkCounter, exact: bool = False) -> Floats:
-    """By state: discounted, until the end, or as shares of the long run."""
+def resolvent_of(chain: Process, work: WorkCounter) -> Resolvent:
     leak = 1 - chain.discount or NO_LEAK
-    resolvent = Resolvent(chain.first, chain.target, chain.law, chain.discount, leak, work)
+    return Resolvent(chain.first, chain.target, chain.law, chain.discount, leak, work)
+
+
+def visits_of(chain: Process, resolvent: Resolvent, exact: bool = False) -> Floats:
+    """By state: discounted, until the end, or as shares of the long run."""
     visits = resolvent.visits(chain.start, exact)
     if chain.ended is not None:
         return visits * ~chain.ended
@@ -58,8 +61,8 @@ def chain_value(chain: Process, work: WorkCounter) -> Value:
         vector, exact = staged_values(chain, work)
         return Value(chain.at_start(vector), exact)
     if math.isinf(chain.gamma):
-        if band_of(chain.first, chain.target) is not None:
-            visits = visits_of(chain, work, exact=True)
+        if (resolvent := resolvent_of(chain, work)).has_band:
+            visits = visits_of(chain, resolvent, exact=True)
             flows = visits[chain.row] * chain.law
             if (flows * (flows > FOR_EVER)) @ chain.cost > FOR_EVER * chain.unit:
                 return Value(math.inf, True)

@@ -31,6 +31,7 @@ class ProcessSolution(NamedTuple):
     level: Floats  # by state: that of the start, or of its group
     policy: Ints
     converged: bool
+    resolvent: Resolvent | None  # of that policy
 
 
 def policy_iteration(
@@ -39,17 +40,19 @@ def policy_iteration(
     guess: Floats | None = None,
     *,
     accuracy: float = 1e-13,
-    centred: bool = False,
+    centred_on: ProcessSolution | None = None,
     groups: Ints | None = None,
 ) -> ProcessSolution:
-    """`accuracy` is in units. `centred` puts the centre at the guess, and otherwise it is 0.
+    """`accuracy` is in units. `centred_on` an earlier solution carries on from it; else the centre
+    is 0.
 
     `groups` labels sets of states that never meet, and gives each a level of its own.
     """
     size, live = process.size, ~process.doomed
     states, leak = np.arange(size), LEAK if process.discount == 1 else 0.0
+    guess = centred_on.values if centred_on else guess
     values = np.zeros(size) if guess is None else np.where(np.isfinite(guess) & live, guess, 0.0)
-    centre, barrier = values if centred else 0.0, np.where(live, 0.0, np.inf)
+    centre, barrier = values if centred_on else 0.0, np.where(live, 0.0, np.inf)
     start = process.start * live if process.start @ live else live * 1.0
     anchor = start / start.sum() if process.ended is None and live.any() else None
     policy, resolvent, level, limit = (
@@ -66,6 +69,8 @@ def policy_iteration(
         q = np.where(live, q, target)
         best = q.argmin(axis=0)
         policy = policy if step else best
+        if centred_on and not step and np.array_equal(policy, centred_on.policy):
+            resolvent = centred_on.resolvent
         held = q[policy, states]
         slack = accuracy * process.unit + ROUND_OFF * (np.abs(held) + np.abs(values))
         evaluated = bool((np.abs(held - target) <= 4 * slack).all())
@@ -84,7 +89,8 @@ def policy_iteration(
         if anchor is not None:
             shift = _shift(process, values, anchor, groups)
             values, level = values - shift, level + (1 - process.discount + leak) * shift
-    return ProcessSolution(values + barrier, level, policy, evaluated and not better.any())
+    converged = evaluated and not better.any()
+    return ProcessSolution(values + barrier, level, policy, converged, resolvent)
 
 
 def _shift(process: Process, values: Floats, anchor: Floats, groups: Ints | None) -> Floats | float:
@@ -100,4 +106,4 @@ def unbiased(
     solved = policy_iteration(process, work, guess, groups=groups)
     if process.discount < 1 or not solved.converged:
         return solved
-    return policy_iteration(process, work, solved.values, centred=True, groups=groups)
+    return policy_iteration(process, work, centred_on=solved, groups=groups)

@@ -18,13 +18,13 @@ ELIMINATION_WORK = 4e8
 SPARSE = 8  # entries in a row; elimination skips zeros, so such chains may be larger
 QUICK = 1.5e8  # operations; beyond them GMRES is tried first
 MAX_FILL = 5e6  # entries
-DROPS = (1e-6, 1e-10)  # entries of the factors that are left out; the second is for slow chains
+DROPS = (1e-3, 1e-6, 1e-10)  # the size of entries left out of the factors, at each attempt
 DOMINANCE = 1e-13  # keeps the factors regular
 RESTART = 40
 OCCUPANCY_STEPS = 200
 
 
-def band_of(first: Ints, target: Ints) -> Band | None:
+def _band_of(first: Ints, target: Ints) -> Band | None:
     """None where elimination would take too long."""
     pattern = np.broadcast_to(1.0, len(target))
     allowance = ELIMINATION_WORK * (SPARSE if len(target) <= SPARSE * len(first) else 1)
@@ -43,11 +43,15 @@ class Resolvent:
     ) -> None:
         self._rows, self._weight = (target, first), discount * law
         self._leak, self._diagonal, self._work = leak, leak + discount, work
-        self._band, self._size = band_of(first, target), len(first) - 1
+        self._band, self._size = _band_of(first, target), len(first) - 1
         self._iterates = self._band is None or self._band.operations > QUICK
         self._drops = list(DROPS)
         self.failed = False  # whether the last solution was rough
         work.add(0, len(law))
+
+    @property
+    def has_band(self) -> bool:
+        return self._band is not None
 
     @cached_property
     def _factors(self) -> Elimination:
@@ -84,7 +88,7 @@ class Resolvent:
         if self._band is not None:
             return self._factors.solve(values)
         x = self._gmres(values, np.zeros(self._size), self._incomplete)
-        if self.failed and self._drops:
+        if self.failed and self._drops and self._incomplete.nnz < 0.8 * MAX_FILL:
             del self._incomplete
             return self.solve(values, anchor)
         return x

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl.arrays import Bools, Floats
-from adaptctl.planning.long_run.evaluation import FOR_EVER, visits_of
+from adaptctl.planning.long_run.evaluation import FOR_EVER, resolvent_of, visits_of
 from adaptctl.planning.long_run.graph import PolicyGraph
 from adaptctl.planning.long_run.joint_chain import TINY, chain_of, reached_chain
 from adaptctl.planning.long_run.policy_iteration import LEAK, policy_iteration
@@ -56,7 +56,7 @@ def stake_of(problem: LongRunProblem, graph: PolicyGraph, value: float, work: Wo
     chain = reached_chain(problem, graph, work, apart=True)
     if chain.cost.max() == np.inf:
         return problem.unit
-    visits, costs = visits_of(chain, work)[chain.row] * chain.law, chain.cost
+    visits, costs = visits_of(chain, resolvent_of(chain, work))[chain.row] * chain.law, chain.cost
     if (duration := visits.sum()) > FOR_EVER:
         return problem.unit
     if math.isfinite(value) and duration > 0:  # CE all but ignores outcomes far to one side
