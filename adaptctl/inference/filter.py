@@ -92,6 +92,8 @@ def _correct_in_logs(state: Filter, transition: Floats) -> bool:
         else:
             log_p[j] = -math.inf
             for i in range(n):
+                if transition[i, j] == 0.0:
+                    continue
                 log_x = state.log_belief[i] if state.in_logs[0] else math.log(state.previous[i])
                 log_p[j] = log_add(log_p[j], log_x + math.log(transition[i, j]))
         peak = max(peak, log_p[j] + log_b[j])
