@@ -30,7 +30,7 @@ FITTED_DECADES = 2  # the error's rate is fitted over the last ones
 
 COSTS = ("average_cost", "second_half_cost")
 SUMS = (DISCOUNTED, TOTAL)  # from the start, where they apply and a run is long enough
-REGRET = ("regret", "optimum")
+REGRET = ("regret", "optimum", "approximate_regret")
 TAILS = ("cvar", "certainty_equivalent", "effective_blocks")
 LEARNING = ("parameter_rmse", "aligned_rmse", "labels_swapped", "error_rate", "cramer_rao_rmse")
 CHAIN = (
@@ -186,6 +186,7 @@ class Experiment:
                 *self._sums(loop, paid),
                 referee.regret if referee else math.nan,
                 referee.optimum.cost if referee and referee.optimum else math.nan,
+                referee.approximate if referee and referee.state else math.nan,
                 *(found.rmse, found.aligned_rmse, found.swapped, rate, least),
                 *self._chain(loop),
                 *controller.shortfall,

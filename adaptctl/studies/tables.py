@@ -138,7 +138,7 @@ class Tables:
         failed = (self.failures != "").sum(axis=1)
         table |= {"runs": len(self._plan.replicates) - failed, "failed": failed}
         for name, values in self.linear.items():
-            if self._measures.exact or name in ("plan_gap", "optimum"):
+            if self._measures.exact or name in ("plan_gap", "optimum", "approximate_regret"):
                 table[name] = np.fmax.reduce(values, axis=1)
             elif name in TOTALLED:
                 table[name] = np.nansum(values, axis=1)

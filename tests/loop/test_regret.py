@@ -8,6 +8,7 @@ import pytest
 import adaptctl
 from adaptctl import Costs, Model, Scenario
 from adaptctl.analysis.regret import referee
+from tests.models import random_rows
 
 NEUTRAL = {"controller.gamma": math.inf, "run.engine": "compiled"}
 INFORMED = NEUTRAL | {"controller.method": "informed", "run.steps": 60_000}
@@ -120,3 +121,19 @@ def test_an_agent_sees_when_its_costs_have_parted(swapped):
         output, cost = plant.step(plant.model.controls.index(agent.act()))
         agent.observe(output, cost=cost)
     assert agent.cost_check().parted == swapped
+
+
+def test_without_a_proof_regret_is_against_the_best_policy_found_and_says_so():
+    rng, states = np.random.default_rng(0), 8
+    sticky = 0.8 * np.eye(states) + 0.2 * random_rows(rng, (3, states, states))
+    model, costs = Model(sticky, random_rows(rng, (states, 6))), Costs.of(rng.random((3, states)))
+    scenario = Scenario(model, costs, run={"steps": 60_000, "engine": "compiled"})
+    best, random = (adaptctl.run(scenario, s) for s in ({}, {"controller.method": "random"}))
+    assert random.approximate_regret and "best policy found" in str(random)
+    excess = random.average_cost - best.average_cost
+    assert random.regret / random.steps == pytest.approx(excess, rel=0.1)
+
+    settings = {"controller.method": "random", "run.steps": 200}
+    study = adaptctl.study(scenario.with_settings(settings), replicates=2, workers=1)
+    assert "best policy found" in str(study)
+    assert not adaptctl.run(arms(), {"run.steps": 10}).approximate_regret

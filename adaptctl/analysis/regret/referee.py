@@ -22,7 +22,7 @@ from adaptctl.planning import long_run
 from adaptctl.planning.quantisation import chosen_thresholds
 
 EFFORT = {"auto": 0.05, "full": 1.0}  # of the solver, by `run.diagnostics`
-TOLERANCE, WIDEST_GAP = 3e-3, 0.05  # of the stake: where the solver stops, and what will serve
+TOLERANCE, WIDEST_GAP = 3e-3, 0.05  # of the stake: where the solver stops, and what is called best
 MAX_ENTRIES = {"auto": 20_000, "full": math.inf}  # (control, state, next state, output)
 DENSE_WORK = 2e7  # operations on the steps that are all judged
 DENSE_STEPS = (1 << 10, 1 << 17)
@@ -35,7 +35,8 @@ class Optimum:
     cost: float  # of a step, or of an episode where every policy ends
     bound: float  # no policy costs less
     criterion: str
-    replay: FilterReplay | None  # under the scenario's own criterion; None if that was not solved
+    replay: FilterReplay  # under the scenario's own criterion
+    approximate: bool  # its plan is only the best that was found
 
 
 class Referee:
@@ -54,10 +55,6 @@ class Referee:
             except InputError as error:
                 self.why_not = f"the best policy cannot be found ({error})"
         self.replay = self.optimum.replay if self.optimum else None
-        if self.optimum and not self.replay:
-            more = '; run.diagnostics = "full" searches longer'
-            self.why_not = "the best policy was not found closely enough"
-            self.why_not += more if design.run.diagnostics == "auto" else ""
         self.rewind()
 
     def rewind(self) -> None:
@@ -76,6 +73,10 @@ class Referee:
     @property
     def regret(self) -> float:
         return float(self.state.regret[0]) if self.state else math.nan
+
+    @property
+    def approximate(self) -> bool:
+        return bool(self.state and self.optimum and self.optimum.approximate)
 
 
 def _why_not(design: Design, own: set[str]) -> str:
@@ -111,10 +112,10 @@ def _optimum(task: bytes) -> Optimum:
     if costs.discount < 1:
         problem = long_run.problem_of(seen, costs, gamma)
         own = solved(costs) if problem.is_stationary else own
-    close = own.gap <= WIDEST_GAP * own.stake
+    approximate = not own.gap <= WIDEST_GAP * own.stake
     vectors = (own.plan if problem.is_stationary else long_run.replan(problem)).vectors
     problem = own.problem if problem.is_stationary else problem
-    replay = FilterReplay(model, problem, np.unique(vectors, axis=0)) if close else None
+    replay = FilterReplay(model, problem, np.unique(vectors, axis=0))
     if shows_first and undiscounted.problem.ends:
         from adaptctl.analysis.solving.contract import Question
         from adaptctl.analysis.solving.observed import ObservedPlan
@@ -122,5 +123,6 @@ def _optimum(task: bytes) -> Optimum:
         best = ObservedPlan(
             Question(model, replace(costs, discount=1.0), math.inf, gamma, model.initial)
         )
-        return Optimum(best.value(model.initial), best.bound, best.criterion, replay)
-    return Optimum(undiscounted.value, undiscounted.bound, undiscounted.criterion.value, replay)
+        return Optimum(best.value(model.initial), best.bound, best.criterion, replay, approximate)
+    criterion = undiscounted.criterion.value
+    return Optimum(undiscounted.value, undiscounted.bound, criterion, replay, approximate)

@@ -117,6 +117,7 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
         optimum_bound=optimum.bound if optimum else math.nan,
         optimum_criterion=optimum.criterion if optimum else "",
         regret=runner.referee.regret,
+        approximate_regret=runner.referee.approximate,
         regret_causes=runner.causes.split(),
         too_short=too_short(runner),
         episodes=_episodes(loop),

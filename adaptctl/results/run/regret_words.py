@@ -9,6 +9,10 @@ from adaptctl.results.findings import number
 from adaptctl.results.run.result import StoredRun
 
 NAMED = 0.02  # of the regret: a smaller part is left out
+APPROXIMATE = (
+    "A better policy may exist, and the true regret is then higher; "
+    'run.diagnostics = "full" searches longest.'
+)
 CAUSES = {
     "learning": "learning",
     "exploring": "exploring",
@@ -30,8 +34,9 @@ def regret_words(run: StoredRun) -> list[str]:
         steps = run.steps - int(log["step"][half])
         rate = number((run.regret - log["regret"][half]) / steps, 2)
         late = f", and {rate} over the last {steps:,} steps"
+    best = "policy found" if run.approximate_regret else "possible policy"
     sentence = (
-        f"Its regret against the best possible policy is {number(run.regret, 3)}: "
+        f"Its regret against the best {best} is {number(run.regret, 3)}: "
         f"{number(run.regret / run.steps, 2)} a step{late}."
     )
     if run.regret_causes:
@@ -42,6 +47,8 @@ def regret_words(run: StoredRun) -> list[str]:
             if abs(loss) >= NAMED * run.regret
         ]
         sentence += f" By cause, about: {', '.join(named)}."
+    if run.approximate_regret:
+        sentence += f" {APPROXIMATE}"
     return [*_optimum(run), sentence, *_too_short(run)]
 
 

@@ -124,6 +124,7 @@ class StoredRun(Result):
     optimum_bound: float = math.nan  # no policy costs less
     optimum_criterion: str = ""
     regret: float = math.nan  # in all
+    approximate_regret: bool = False  # it is against the best policy found, which is not proven
     regret_causes: RegretCauses | None = None
     too_short: list[str] = field(default_factory=list)  # "horizon", "window": if it loses much
     no_regret: str = ""  # why it is NaN

@@ -6,6 +6,7 @@ from typing import Any
 from adaptctl.analysis.objective import DISCOUNTED, RATE, RISKY_SUM, TOTAL
 from adaptctl.analysis.objective import WORDS as CRITERIA
 from adaptctl.results.findings import Findings, Section, number, sense_note
+from adaptctl.results.run.regret_words import APPROXIMATE
 from adaptctl.results.study.result import StoredStudy
 from adaptctl.wording import counted, some_of
 
@@ -213,8 +214,11 @@ def _legend(study: StoredStudy) -> list[str]:
             "Long-run costs a step, with each policy planned on the true model. The certainty "
             f"equivalent is at {gamma} in every cell.{sense}"
         ]
+    regret = "Regret is a run's in all."
+    if any(cell.get("approximate_regret") for cell in study.cells):
+        regret = f"Regret is a run's in all, against the best policy found. {APPROXIMATE}"
     return [
-        f"Regret is a run's in all. Other costs are per step, with "
+        f"{regret} Other costs are per step, with "
         f"{_percent(study.confidence)} intervals. CVaR is the mean "
         f"of the worst {_percent(1 - study.tail)} of blocks of {study.block:,} steps; "
         f"the certainty equivalent is over those blocks, at {gamma} in every cell.{sense}"
