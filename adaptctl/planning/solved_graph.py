@@ -48,10 +48,21 @@ class SolvedGraph(Solved):
             np.add.at(images.T, problem.target[e], flows.T)
             yield images
 
+    @cached_property
+    def _last_q(self) -> dict[bytes, Floats]:
+        """A result asks again and again about its start."""
+        return {}
+
     def centred_q(self, beliefs: Floats) -> Floats:
+        if (q := self._last_q.get(key := beliefs.tobytes())) is None:
+            self._last_q.clear()
+            q = self._last_q[key] = self._looking_ahead(beliefs)
+        return q.copy()
+
+    def _looking_ahead(self, beliefs: Floats) -> Floats:
         q = beliefs @ self._step[1].T + self.margin
         for u in range(q.shape[1]):
-            for images in self._images(beliefs, u):
+            for images in filter(np.any, self._images(beliefs, u)):
                 q[:, u] += self.problem.discount * self.plan.best(images)[1]
         return q
 
