@@ -50,6 +50,7 @@ DRAWN_MOST = {True: 0.5, False: 0.1}  # times sqrt(P * N * episode): some doubts
 HOLD = 2.0  # a random control, held k times, is dropped with probability HOLD / (k + HOLD)
 RECALLED = 256  # pairs, from which sigma is rebuilt under a new model
 POINTS, BACKUPS = (32, 128), 40  # of a plan; the most points come after many steps
+EARLY_POINTS = 48  # the most, while episodes are short and the estimate is rough
 LONGEST_WAIT = 2000  # steps between plans, for an estimator that has no episodes of its own
 LONGEST_DOUBT = 8192  # steps that count toward it, since a draw is not tested until the next refit
 CLOCK = np.dtype(
@@ -386,7 +387,8 @@ class ExploringPolicy(Policy):
 
     def _planned(self, tables: Hypothesis) -> Course:
         problem, last = self._problem(tables)[0], self._courses.get("estimate")
-        wanted = max(4 * problem.states, math.sqrt(self.state.clock[0]["pairs"]) / 4)
+        root = math.sqrt(self.state.clock[0]["pairs"])
+        wanted = max(min(4 * problem.states, max(EARLY_POINTS, root)), root / 4)
         points = int(np.clip(wanted, *POINTS))
         plan = long_run.replan(problem, last and last.plan, points=points, backups=BACKUPS)
         return Course(tables, plan)
