@@ -4,7 +4,8 @@ CPU seconds of the Python API at 3, 10, 50 and 200 states. A plant wears along a
 controls; a banded one moves up to three states a step, a dense one anywhere. One sensor has 4
 names, and ten are Gaussian. A run takes 2,000 steps, and a study is two runs of 250. They and `fit`
 start from a blur of 0.3, and the log has 2,000 rows under random controls. `recommend` and
-`forecast` find no stored plan. A case is stopped after 8 s.
+`forecast` find no stored plan. A case is stopped after 6 s, and larger ones are then left out. The
+figure is the largest size that finished.
 """
 
 import math
@@ -21,7 +22,7 @@ from adaptctl.scenario import stored_plans
 from tests.benchmarks.harness import Figure
 from tests.models import wearing_in_steps
 
-STATES, ROWS, PATIENCE = (3, 10, 50, 200), 2000, 8.0
+STATES, ROWS, PATIENCE = (3, 10, 50, 200), 2000, 6.0
 SHAPES = {"banded": False, "dense": True}
 SENSORS = {"one sensor": 0, "ten sensors": 10}
 
@@ -78,8 +79,9 @@ def measure():
             for each in sized:
                 times.append(math.inf if math.inf in times else seconds(each[name]))
             detail = " / ".join(f"{t:.2f}" if t < math.inf else f"over {PATIENCE:g}" for t in times)
-            yield Figure(f"{name}, {shape}, {sensing}: at 50 states", times[2], "s", None, detail)
-    plan = adaptctl.solve(wearing_in_steps(200, False)).summary
+            reached = (0, *STATES)[len(times) - times.count(math.inf)]
+            yield Figure(f"{name}, {shape}, {sensing}", reached, "states", None, detail)
+    plan = adaptctl.solve(wearing_in_steps(200, False), effort=0.25).summary
     detail = f"the bound is {plan['lower_bound']:.3f}, and the best single control costs 1.2"
     yield Figure(
         "solve, 200 banded states: the plan's cost", plan["value"], "", ("<=", 0.5), detail
