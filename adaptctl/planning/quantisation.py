@@ -34,7 +34,7 @@ def chosen_thresholds(model: Model, loss: float = FINE, most: float = MOST_CELLS
     midway = midway_thresholds(model)
     if model.outputs or (midway.size + 1 >= most and not many):
         return midway
-    rows, noise = model.parameters.emission[0], model.parameters.noise
+    rows, noise = model.sensing.emission[0], model.sensing.noise
     deviates = np.linspace(-REACH, REACH, max(GRID // (len(rows) * len(noise)), 9))
     grid = np.union1d(model.sensor.landmarks(rows, noise, deviates), midway)
     grid = np.unique(np.floor(grid)) if many and model.sensor.whole else grid

@@ -32,6 +32,8 @@ def test_thresholds_that_see_nothing_do_not_excuse_a_plan():
 
 def test_a_plan_that_was_not_judged_is_not_praised():
     result = adaptctl.run("machine-repair", QUICK | {"controller.window": "full"})
+    assert "It learned" not in words(result) and "Its regret" in words(result)
+    result = adaptctl.run("machine-repair", QUICK | {"run.diagnostics": "off"})
     assert "It learned" not in words(result) and "run.baseline" in words(result)
     assert "It learned:" in words(adaptctl.run("machine-repair", QUICK))
 

@@ -147,3 +147,11 @@ def test_a_state_that_was_saved_densely_carries_on(monkeypatch):
         for estimator in (old, new)[: 1 + (t >= 100)]:
             estimator.update(t % 2, float(t * t % 3), -1, -1, np.nan)
     assert new.estimate.transition == pytest.approx(old.estimate.transition, abs=1e-12)
+
+
+def test_many_states_with_few_levels_get_default_cells():
+    worn = np.arange(LARGE) % 2
+    model = Model([sparse.eye_array(LARGE)] * 2, Gaussian(10.0 * worn, np.ones(LARGE)))
+    agent = Agent(Scenario(model, Costs.of([worn, 1 - worn], discount=0.5)))
+    agent.act()
+    assert agent.step(10.2) == "1"
