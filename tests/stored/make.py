@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import tomli_w
 
 import adaptctl
@@ -89,6 +90,37 @@ def agents():
     return expected
 
 
+def exploring_agent():
+    """Only what it knows is pinned, since a release may change its random searches."""
+    controller = {"controller.horizon": np.inf, "controller.window": "full"}
+    scenario = machine("categorical", controller | {"estimator.method": "bayesian"})
+    agent = adaptctl.Agent(scenario)
+    agent.act()
+    for output in outputs_of("categorical")[:BEFORE]:
+        agent.step(output)
+    agent.save("agents/exploring.npz")
+    tables = {name: getattr(agent.estimate, name).tolist() for name in ("transition", "emission")}
+    return {"exploring": {"outputs": [], "controls": [], **tables}}
+
+
+def fleet_results():
+    """Units with two sensors, each run to failure."""
+    random, rows = np.random.default_rng(2), []
+    for unit in range(12):
+        worn = np.repeat([0, 1], random.integers(8, 20, 2))
+        rows += [(unit, *random.normal([2.5 * w, -2.0 * w])) for w in worn]
+    log = pd.DataFrame(rows, columns=["unit", "heat", "flow"])
+    options = {"sequence": "unit", "chain": True, "to_failure": True, "reset": "replace"}
+    fit = adaptctl.fit(log, ["heat", "flow"], 2, **options)
+    fit.save("results/fit-fleet", report=False)
+    costs = {"cost.step": {"run": 0, "replace": 10}, "cost.terminal": 60, "compare.draws": 20}
+    fleet = adaptctl.load("results/fit-fleet", costs)
+    return {
+        "compare-fleet": adaptctl.compare(fleet),
+        "forecast": adaptctl.forecast(fleet, log, sequence="unit", ahead=5),
+    }
+
+
 def unfinished_runs():
     def interrupt(stage, done, total):
         if done > 1200:
@@ -133,7 +165,7 @@ def results():
             "machine-repair", {"study.mode": "exact"}, vary=grid, workers=1
         ),
     }
-    for name, result in made.items():
+    for name, result in (made | fleet_results()).items():
         result.save(f"results/{name}", report=False)
     return {"fitted_value": adaptctl.solve("results/fit").value([0.3, 0.7])}
 
@@ -142,7 +174,8 @@ if __name__ == "__main__":
     archive = Path(__file__).resolve().with_name(f"release-{adaptctl.__version__}")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        expected = {"agents": agents(), "unfinished": unfinished_runs()} | results()
+        expected = {"agents": agents() | exploring_agent(), "unfinished": unfinished_runs()}
+        expected |= results()
         Path("expected.json").write_text(json.dumps(expected))
         Path("machine.toml").unlink()
         shutil.make_archive(str(archive), "zip")
