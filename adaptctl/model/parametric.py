@@ -5,12 +5,12 @@ from copy import copy
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from adaptctl.arrays import Floats
 from adaptctl.errors import InputError, suggest
 from adaptctl.model import checks
-from adaptctl.model.model import Model, Parameters
+from adaptctl.model.derived import DerivedModel
+from adaptctl.model.model import Model
 from adaptctl.model.parameter_map import flatten
 
 MAX_PARAMETERS = 200
@@ -28,7 +28,7 @@ class AffineFunction:
         raise NotImplementedError
 
 
-class ParametricModel(Model):
+class ParametricModel(DerivedModel):
     """The model `function(**values)`. Only the values are learned, fitted and drawn.
 
     The function returns a Model, and is smooth. Its names, sizes and `initial` must not change.
@@ -80,15 +80,6 @@ class ParametricModel(Model):
             exact = self.function.slopes(self)
             return np.column_stack([exact[name] for name in self.values])
         return np.column_stack([self._difference(name) for name in self.values])
-
-    def with_parameters(self, parameters: Parameters, initial: ArrayLike | None = None) -> Model:
-        """Other tables make a plain Model. `at` keeps the function."""
-        plain = super().with_parameters(parameters, initial)
-        if not all(map(np.array_equal, parameters[:2], self.parameters[:2])):
-            return plain
-        same = copy(self)
-        same.initial = plain.initial
-        return same
 
     def _become(self, model: Model) -> None:
         plain = model.with_parameters(model.parameters)  # it may itself be parametric

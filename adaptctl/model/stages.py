@@ -7,7 +7,6 @@ is negative binomial, with variance (1 - K q) / (K q^2).
 
 import re
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -19,7 +18,8 @@ from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.errors import InputError
 from adaptctl.model import checks
 from adaptctl.model.costs import Costs
-from adaptctl.model.model import Model, Parameters
+from adaptctl.model.derived import DerivedModel
+from adaptctl.model.model import Model
 from adaptctl.model.parametric import ParametricModel
 from adaptctl.model.terminal import for_all_or_living
 
@@ -158,7 +158,7 @@ class Stages:
         return np.where(self.passed > 1, still + (per_stage - still) / self.passed, per_stage)
 
 
-class StagedModel(Model):
+class StagedModel(DerivedModel):
     """The model `by_state`, whose stays keep their means but pass through several `stages`.
 
     `stages` is one number for all the living states, one for each, or some by name. Its own
@@ -217,15 +217,6 @@ class StagedModel(Model):
         first = self.initial[self.stages.first]
         later = np.count_nonzero(first) < np.count_nonzero(self.initial)
         return keys | {"initial": self.initial if later else first}
-
-    def with_parameters(self, parameters: Parameters, initial: ArrayLike | None = None) -> Model:
-        """Other tables make a plain Model, whose states are these stages."""
-        plain = super().with_parameters(parameters, initial)
-        if not all(map(np.array_equal, parameters[:2], self.parameters[:2])):
-            return plain
-        same = copy(self)
-        same.initial = plain.initial
-        return same
 
 
 def check_can_be_staged(model: Model) -> None:
