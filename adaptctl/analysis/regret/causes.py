@@ -38,6 +38,7 @@ class Causes:
         self._design = design.replace(controller={"budget": design.controller.budget or BUDGET})
         alike = len(design.guess.states) == len(design.model.states)
         apply = design.optimises and alike and not (design.departures(loop.own) or loop.own)
+        apply = apply and not referee.approximate
         self.state = CauseSums(np.full(4, 0.0 if apply else np.nan), np.zeros(1, np.int64))
 
     def sample(self) -> None:
@@ -98,7 +99,10 @@ class Causes:
         if not self._explores or design.controller.method == "informed" or not design.has_guess:
             return None
         estimate = design.guess.with_parameters(self._loop.estimated_parameters())
-        return greedy_form(design.replace(model=estimate)).planned
+        greedy = greedy_form(design.replace(model=estimate)).design
+        policy = greedy.new_policy(estimate, learns=True)  # a learner's plan is quick: no proof
+        policy.prepare()
+        return policy
 
 
 @kernel
