@@ -16,6 +16,8 @@ _hints = cache(get_type_hints)
 def typed(hint: Any, data: Any, **unlisted: Any) -> Any:
     """`data` as the type `hint`. A field that an earlier release lacked needs a default."""
     kind, arguments = get_origin(hint) or hint, get_args(hint)
+    if hasattr(kind, "__value__"):  # an alias made by `type`, as NDArray is from NumPy 2.5
+        return typed(kind.__value__[arguments] if arguments else kind.__value__, data)
     if kind in (Union, UnionType):
         if data is None and NoneType in arguments:
             return None

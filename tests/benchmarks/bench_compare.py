@@ -78,8 +78,8 @@ def measure():
     yield Figure("Advised policy above the bound, slowly wearing machine", gap, "%", None, detail)
 
     covered = coverage(adaptctl.load("maintenance"))
-    yield Figure("Coverage of the saving's 90% interval, at least", covered, "%", (">=", 85))
-    yield Figure("Coverage of the saving's 90% interval, at most", covered, "%", ("<=", 97))
+    for target in (">=", 85), ("<=", 97):
+        yield Figure("Coverage of the saving's 90% interval", covered, "%", target)
 
     log = bundled_folder() / "maintenance-log.csv"
     fitted = adaptctl.fit(log, "quality", guess="maintenance", **COLUMNS).scenario()

@@ -87,8 +87,8 @@ def measure():
     for kind, chains in CHAINS.items():
         share = coverage(kind, chains)
         detail = f"of {chains} chains, so give or take {30 / chains**0.5:.1f}"
-        yield Figure(f"90% intervals that cover, {kind}", share, "%", (">=", 85), detail)
-        yield Figure(f"The same, {kind}, from above", share, "%", ("<=", 97))
+        for target in (">=", 85), ("<=", 97):
+            yield Figure(f"90% intervals that cover, {kind}", share, "%", target, detail)
     for name, guess in (("free", None), ("tied", BUSES)) if REFERENCE.exists() else ():
         missed, pairs = buses(guess)
         yield Figure(
