@@ -137,7 +137,8 @@ def _dated(instants: np.ndarray) -> Times:
 def _is_monthly(instants: np.ndarray) -> bool:
     """Whether all lie equally far from the start of their months, or from the end."""
     months = instants.astype("M8[M]")
-    return any(np.ptp(instants - edge) == np.timedelta64(0) for edge in (months, months + 1))
+    edges = months, months + np.timedelta64(1, "M")
+    return any(np.ptp(instants - edge) == np.timedelta64(0, "s") for edge in edges)
 
 
 def read_step(step: Any, dated: bool) -> float:

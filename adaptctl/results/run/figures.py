@@ -74,7 +74,8 @@ def _regret(run: StoredRun, log: Table) -> Plot:
     )
     if run.regret_causes:
         bars, causes = panels[0, 1], vars(run.regret_causes)
-        bars.barh([CAUSES[cause] for cause in causes], list(causes.values()), color=COLOURS[0])
+        bars.barh(range(len(causes)), list(causes.values()), color=COLOURS[0])
+        bars.set_yticks(range(len(causes)), [CAUSES[cause] for cause in causes])
         bars.axvline(0, color="black", ls="-", lw=0.8)
         bars.set(xlabel="regret owed to it")
         caption += " Its causes are estimated from samples of the steps."
