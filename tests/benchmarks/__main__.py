@@ -17,8 +17,8 @@ PREFACE = """# Benchmarks
 With the extra `benchmark`, `python -m tests.benchmarks` prints this page; name a section, such as
 `planner`, to run it alone. Public models and data are read from `../shared/reference`. Unless a
 section says otherwise, settings are the defaults, peers run alongside, and times are CPU time on
-one core with kernels already compiled. Here the sections were run one by one,
-most with another on the second core, and `regret` with `ADAPTCTL_SEEDS=6`.
+one core with kernels already compiled. Here `commands`, `fit` and `study` had the machine to
+themselves; the other sections shared it, which lengthens their times somewhat.
 """
 
 

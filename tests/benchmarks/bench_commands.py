@@ -95,7 +95,7 @@ def measure():
         for command in [*usual[:-1], "run inspection"]:
             cold = timed(command, folder, ADAPTCTL_CACHE=tempfile.mkdtemp(dir=folder))
             name = command.split()[0] if command in usual else command
-            yield figure(f"`{name}`, cold", cold, 40 if command.startswith("run") else None)
+            yield figure(f"`{name}`, cold", cold, COLD_TARGETS.get(command))
         yield figure("`run --out`", warm("run machine-repair --out DIR"))
         seconds, memory = warm("run machine-repair --set run.steps=100000000 --out DIR")
         yield Figure("The same, 1e8 steps", memory, "MB", ("<=", 500), f"{seconds:.0f} s")
