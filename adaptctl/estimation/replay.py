@@ -19,7 +19,7 @@ WORK_PER_CALL = 2_000_000  # steps times parameters, so that progress shows and 
 
 
 @dataclass(frozen=True)
-class Replay:
+class EstimatorPass:
     """The estimate after each of `steps` pairs. The last estimate is the state's own."""
 
     steps: Ints  # (T,)
@@ -66,7 +66,7 @@ def replay(
     snapshots: Iterable[int] = (),
     refit: Callable[[], None] | None = None,
     progress: Progress = silent,
-) -> Replay:
+) -> EstimatorPass:
     """Advance `state` in place through the pairs (controls[t], outputs[t]); NaN means missing.
 
     `before` and `after` are the true states around each pair, or HIDDEN, and only `ls` reads them.
@@ -111,6 +111,6 @@ def replay(
         if stop % stride == 0:
             progress("Replaying", done, count)
     changes, first = notes.item()
-    return Replay(
+    return EstimatorPass(
         np.array(kept, np.int64), transition, emission, changes, first if first >= 0 else None
     )

@@ -8,7 +8,7 @@ from adaptctl.errors import InputError
 from adaptctl.estimation.methods import new_estimator, refit_of, resolve
 from adaptctl.estimation.online.contract import HIDDEN
 from adaptctl.estimation.online.posterior import online_posterior
-from adaptctl.estimation.replay import Replay, replay
+from adaptctl.estimation.replay import EstimatorPass, replay
 from adaptctl.estimation.settings import EstimatorSettings
 from adaptctl.inference.log import UNKNOWN, Log
 from adaptctl.model.model import Model
@@ -22,7 +22,7 @@ SNAPSHOTS, MAX_KEPT = 200, 2_000_000  # estimates kept along the way, and number
 class OnlineFit:
     model: Model
     method: str
-    path: Replay
+    path: EstimatorPass
     impossible: int  # outputs that the estimate ruled out when they came
     unused: int  # first outputs of sequences, which no control came before
     posterior: Posterior | None

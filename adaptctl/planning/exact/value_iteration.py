@@ -20,7 +20,7 @@ MAX_STORED = 1 << 24  # numbers in all finished stages
 FORESEEN, LEAP = 4, 1000  # stages that a prediction counts; the most growth that it extrapolates
 
 
-class Stages(NamedTuple):
+class StageVectors(NamedTuple):
     vectors: Floats  # (rows, N); W_n is rows first[n] up to first[n + 1]
     controls: Ints  # (rows,)
     first: Ints  # (horizon + 2,)
@@ -36,7 +36,7 @@ def _adding(scale: Scale, cost: float) -> tuple[float, float]:
 
 
 @inner
-def _repeats(scale: Scale, stages: Stages, n: int) -> bool:
+def _repeats(scale: Scale, stages: StageVectors, n: int) -> bool:
     """Whether W_n is W_{n-1} plus a sure cost, which goes to `rate`.
 
     Without a discount every later stage then adds the same cost.
@@ -66,7 +66,7 @@ def _repeats(scale: Scale, stages: Stages, n: int) -> bool:
 
 
 @inner
-def _allowance(stages: Stages, n: int, later: int, budget: int) -> int:
+def _allowance(stages: StageVectors, n: int, later: int, budget: int) -> int:
     """The most work for stage n at which some `later` stages are predicted to fit in the budget.
 
     Each is taken to cost as much as this one, times the root of this one's growth over the last.
@@ -85,7 +85,7 @@ def _value_iteration(
 
     @kernel
     def plan(
-        problem: Problem, work: Any, stages: Stages, budget: int, foreseen: int, wanted: int
+        problem: Problem, work: Any, stages: StageVectors, budget: int, foreseen: int, wanted: int
     ) -> int:
         size, stages.built[0] = 1, 0
         for n in range(1, wanted + 1):
@@ -121,7 +121,7 @@ class ExactPlanner:
     ) -> None:
         self.problem, self.budget, self.finished = problem, int(min(budget, 1 << 62)), 0
         states = problem.final.size
-        self._stages = stages = Stages(
+        self._stages = stages = StageVectors(
             reserve(MAX_STORED // states, states),
             reserve(MAX_STORED // states, dtype=np.int64),
             np.zeros(problem.horizon + 2, np.int64),
