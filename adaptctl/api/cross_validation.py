@@ -9,7 +9,6 @@ from adaptctl.analysis.comparison.lives import Lives, NotReplayable, Stops
 from adaptctl.analysis.comparison.parts import GRAPH, GREEDY, Replay
 from adaptctl.analysis.comparison.replay import folds_of, replayed
 from adaptctl.analysis.total_cost import objective_of
-from adaptctl.api.fit import fit
 from adaptctl.api.recent_log import read_recent
 from adaptctl.arrays import Bools, Floats
 from adaptctl.errors import InputError
@@ -134,6 +133,8 @@ def _refitted(
     scenario: Scenario, kept: KeptLog, named: NamedLog, left_out: Bools
 ) -> tuple[Scenario, Floats]:
     """With the model of the fit's other units; and the log's outputs as that model codes them."""
+    from adaptctl.api.fit import fit  # slow to import, and most comparisons refit nothing
+
     arguments = dict(kept.arguments)
     if (guess := arguments["guess"]) is not None:
         guessed = loads(guess["toml"])

@@ -126,3 +126,8 @@ def _check_outputs(readings: Floats, estimate: Parameters) -> None:
     if bad.any():
         t = int(bad.argmax())
         raise InputError(f"outputs[{t}]: is {readings[t]:g}; give {wanted}, or NaN if missing")
+
+
+def commonest_control(controls: Int32s) -> int:
+    """Of those that are known; 0 if none is."""
+    return int(np.bincount(controls[controls >= 0], minlength=1).argmax())

@@ -11,7 +11,7 @@ import numpy as np
 from adaptctl.analysis.closed_loop import ClosedLoop
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.errors import InputError
-from adaptctl.inference.log import ALIVE, UNKNOWN, UNSURE, Log
+from adaptctl.inference.log import ALIVE, UNKNOWN, UNSURE, Log, commonest_control
 from adaptctl.inference.modelled_log import ModelledLog, offset_filter
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
@@ -59,7 +59,7 @@ class Lives:
         self.model, self._costs, alive = model, costs, log.ends == ALIVE
         controls, living = log.controls.copy(), ~model.is_terminal
         controls[log.starts] = UNKNOWN
-        self.run = run = int(np.bincount(controls[controls >= 0]).argmax())
+        self.run = run = commonest_control(controls)
         self.is_stop = renewing(model) | (model.transition[:, living] @ model.stops == 1).all(
             axis=1
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
-from adaptctl.inference.log import Log
+from adaptctl.inference.log import Log, commonest_control
 from adaptctl.inference.staged import StagedInference
 from adaptctl.model.model import Model
 from adaptctl.model.stages import Stages, renewing
@@ -27,7 +27,7 @@ def stages_for(
     """Of the controls other than the commonest, the hasty ones act at once."""
     model, controls = fit.model, fit.inference.log.controls
     hasty = (1 - model.transition.diagonal(0, 1, 2)).max(axis=1) > HASTY
-    hasty[np.bincount(controls[controls >= 0], minlength=1).argmax()] = False
+    hasty[commonest_control(controls)] = False
     renews = np.isin(model.controls, resets) | (renewing(model) & hasty)
     return replace(
         Stages.of(model, counts),

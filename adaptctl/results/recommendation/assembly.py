@@ -9,7 +9,7 @@ from adaptctl.analysis.closed_loop import rule_policy
 from adaptctl.analysis.comparison.advice import advise, strange_readings
 from adaptctl.arrays import Floats, Ints, Table
 from adaptctl.formats.log import NamedLog
-from adaptctl.inference.log import ALIVE
+from adaptctl.inference.log import ALIVE, commonest_control
 from adaptctl.inference.modelled_log import ModelledLog
 from adaptctl.inference.smoothing import ImpossibleRow
 from adaptctl.model.stages import Grouping
@@ -46,14 +46,11 @@ def log_facts(
     }
 
 
-def _usual_control(named: NamedLog) -> int:
-    return int(np.bincount(named.log.controls[named.log.controls >= 0], minlength=1).argmax())
-
-
 def _not_applied(named: NamedLog) -> dict[str, str]:
     if named.after_last is None:
         return {}
-    usual, lasts = _usual_control(named), zip(named.sequences, named.after_last, strict=True)
+    usual = commonest_control(named.log.controls)
+    lasts = zip(named.sequences, named.after_last, strict=True)
     return {name: named.controls[u] for name, u in lasts if u >= 0 and u != usual}
 
 
@@ -110,7 +107,7 @@ def recommended(
                 ],
             )
         )
-    usual = _usual_control(named)
+    usual = commonest_control(named.log.controls)
     # What one more step of the usual control loses against the best of the others.
     losses = np.array([row.q[usual] - np.delete(row.q, usual).min() for row in rows])
     urgency = np.lexsort((-losses, np.array([row.ended for row in rows]))).tolist()
