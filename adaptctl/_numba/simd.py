@@ -1,12 +1,15 @@
 """A short row of floats held in vector registers, for use inside kernels.
 
 Numba cannot vectorise a loop over a few states by itself, because it must allow for arrays that
-overlap. Lanes support + - * and /, with each other and with numbers.
+overlap. Lanes support + - * and /, with each other and with numbers. Their width is a power of two;
+for arithmetic, `where_above`, `total` and `largest`, any multiple of 8 will do.
 """
 
 import math
 import operator
 from collections.abc import Callable
+from functools import partial
+from functools import reduce as fold
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 from adaptctl.arrays import Floats
 
-WIDEST = 32
+WIDEST, PIECE = 32, 8
 
 
 def width_for(states: int) -> int:
@@ -55,16 +58,36 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Lanes) -> None:
-        super().__init__(manager, kind, ir.VectorType(ir.DoubleType(), kind.width))
+        width = kind.width if kind.width.bit_count() == 1 else PIECE
+        vector = ir.VectorType(ir.DoubleType(), width)
+        pieces = ir.ArrayType(vector, kind.width // width)
+        super().__init__(manager, kind, vector if width == kind.width else pieces)
 
 
-def _shuffle(builder: Any, vector: Any, picks: Any) -> Any:
+def _shuffle(builder: Any, vector: Any, picks: Any, other: Any = None) -> Any:
     mask = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), list(picks))
-    return builder.shuffle_vector(vector, vector, mask)
+    return builder.shuffle_vector(vector, other or vector, mask)
+
+
+def _held(builder: Any, vector: Any) -> Any:
+    """In pieces unless its width is a power of two, or LLVM takes it apart around each loop."""
+    if vector.type.count.bit_count() == 1:
+        return vector
+    firsts = range(0, vector.type.count, PIECE)
+    return cgutils.pack_array(
+        builder, [_shuffle(builder, vector, range(k, k + PIECE)) for k in firsts]
+    )
 
 
 def _spread(builder: Any, value: Any, width: int) -> Any:
-    """A float in every lane; lanes stay as they are."""
+    """One vector, from lanes or from a float for every lane."""
+    if isinstance(value.type, ir.ArrayType):
+        whole = None
+        for k, piece in enumerate(cgutils.unpack_tuple(builder, value)):
+            wide = _shuffle(builder, piece, [i % PIECE for i in range(width)])
+            picks = [i + width * (i // PIECE == k) for i in range(width)]
+            whole = _shuffle(builder, whole or wide, picks, wide)
+        return whole
     if isinstance(value.type, ir.VectorType):
         return value
     empty = ir.Constant(ir.VectorType(value.type, width), None)
@@ -90,7 +113,7 @@ def load(typing: Any, array: Any, index: Any, width: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, width.literal_value)
-        return builder.load(address, align=8)
+        return _held(builder, builder.load(address, align=8))
 
     return Lanes(width.literal_value)(array, index, width), emit
 
@@ -98,7 +121,8 @@ def load(typing: Any, array: Any, index: Any, width: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        builder.store(values[2], _address(context, builder, signature, values, lanes.width), 8)
+        vector = _spread(builder, values[2], lanes.width)
+        builder.store(vector, _address(context, builder, signature, values, lanes.width), 8)
 
     return types.none(array, index, lanes), emit
 
@@ -106,7 +130,7 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def filled(typing: Any, value: Any, width: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _spread(builder, values[0], width.literal_value)
+        return _held(builder, _spread(builder, values[0], width.literal_value))
 
     return Lanes(width.literal_value)(types.float64, width), emit
 
@@ -117,14 +141,14 @@ def where_above(typing: Any, lanes: Any, bound: Any, chosen: Any, otherwise: Any
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left, right, yes, no = (_spread(builder, value, lanes.width) for value in values)
-        return builder.select(builder.fcmp_ordered(">", left, right), yes, no)
+        return _held(builder, builder.select(builder.fcmp_ordered(">", left, right), yes, no))
 
     return lanes(lanes, bound, chosen, otherwise), emit
 
 
 @intrinsic(prefer_literal=True)
-def times(typing: Any, row: Any, array: Any, index: Any, width: Any) -> Any:
-    """A row vector times the square block of the last two axes at array[index].
+def times(typing: Any, row: Any, array: Any, index: Any, rows: Any, width: Any) -> Any:
+    """A row vector times the block of the last two axes, `rows` by `width`, at array[index].
 
     The row is lanes, which is quicker up to 8, or the start of a contiguous array.
     """
@@ -141,16 +165,16 @@ def times(typing: Any, row: Any, array: Any, index: Any, width: Any) -> Any:
         strides = context.make_array(array)(context, builder, values[1]).strides
         stride = builder.extract_value(strides, array.ndim - 2)
         sums: list[Any] = []  # several, so that none waits long for its last term
-        for i in range(count):
+        for i in range(rows.literal_value):
             address = cgutils.pointer_add(builder, corner, builder.mul(stride, stride.type(i)))
             term = builder.fmul(weight(i), builder.load(address, align=8), flags=fused)
             full = len(sums) == (4 if count in (8, 16) else 2)
             sums.append(builder.fadd(sums.pop(0), term, flags=fused) if full else term)
         while len(sums) > 1:
             sums.append(builder.fadd(sums.pop(0), sums.pop(0), flags=fused))
-        return sums[0]
+        return _held(builder, sums[0])
 
-    return Lanes(count)(row, array, index, width), emit
+    return Lanes(count)(row, array, index, rows, width), emit
 
 
 def _reduction(combine: Callable[..., Any]) -> Any:
@@ -158,6 +182,8 @@ def _reduction(combine: Callable[..., Any]) -> Any:
     def reduce(typing: Any, lanes: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             vector = values[0]
+            if isinstance(vector.type, ir.ArrayType):
+                vector = fold(partial(combine, builder), cgutils.unpack_tuple(builder, vector))
             while (count := vector.type.count) > 1:
                 halves = range(count // 2), range(count // 2, count)
                 vector = combine(builder, *(_shuffle(builder, vector, half) for half in halves))
@@ -268,7 +294,7 @@ def _define(operation: Any, instruction: str) -> None:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         left, right = (_spread(builder, value, signature.return_type.width) for value in values)
-        return getattr(builder, instruction)(left, right, flags=("contract",))
+        return _held(builder, getattr(builder, instruction)(left, right, flags=("contract",)))
 
     for kinds in ((Lanes, Lanes), (Lanes, types.float64), (types.float64, Lanes)):
         lower_builtin(operation, *kinds)(emit)

@@ -137,12 +137,19 @@ def _climb(order: Ints, own: Floats, true: Floats, likeness: Floats) -> tuple[fl
         diagonal = matrix.diagonal(0, -2, -1)
         return matrix + matrix.swapaxes(-2, -1) - diagonal[..., None] - diagonal[..., None, :]
 
-    order = order.copy()
+    # Each matrix and its transpose. A swap then changes the sums below by little.
+    order, least = order.copy(), 1e-9 * (1 + np.abs(likeness).max())
+    own_pairs, true_pairs = across(own), across(true)
+    pairs = (true_pairs * own_pairs[:, order[:, None], order]).sum(axis=0)
+    owns, trues = (np.concatenate([each, each.swapaxes(1, 2)]) for each in (own, true))
+    linear = (trues.swapaxes(1, 2) @ owns[:, order]).sum(axis=0) + likeness  # by own label
     while True:
-        moved = own[:, order[:, None], order]
-        linear = (true @ moved.swapaxes(1, 2) + true.swapaxes(1, 2) @ moved).sum(axis=0)
-        gain = across(linear + likeness[:, order]) + (across(true) * across(moved)).sum(axis=0)
+        gain = across(linear[:, order]) + pairs
         a, b = np.unravel_index(gain.argmax(), gain.shape)
-        if not gain[a, b] > 1e-9 * (1 + np.abs(likeness).max()):
+        if not gain[a, b] > least:
+            moved = own[:, order[:, None], order]
             return float((true * moved).sum() + likeness[:, order].trace()), order
+        linear += (trues[:, a] - trues[:, b]).T @ (owns[:, order[b]] - owns[:, order[a]])
         order[[a, b]] = order[[b, a]]
+        for k in a, b:
+            pairs[k] = pairs[:, k] = (true_pairs[:, k] * own_pairs[:, order[k], order]).sum(axis=0)

@@ -11,15 +11,30 @@ itself. Otherwise `forward` answers NaN.
 Structural zeros often fail that test harmlessly. So `forward` can also raise every faint
 probability to FAINT, or drop it, which bounds the weight of each path from above or from below.
 Where the two likelihoods agree, the dropped paths do not matter. If not, logarithms are needed.
+
+Wide matrices are walked by *tiles* of a few rows and one lane width, and tiles of zeros are passed
+over. tiles[u, j // width] holds the number of the others, and then the first row of each.
 """
 
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from adaptctl._numba.jit import kernel
-from adaptctl._numba.simd import WIDEST, filled, load, store, times, total, where_above
+import numpy as np
+
+from adaptctl._numba.jit import inner, kernel
+from adaptctl._numba.simd import (
+    WIDEST,
+    filled,
+    largest,
+    load,
+    padded,
+    store,
+    times,
+    total,
+    where_above,
+)
 from adaptctl.arrays import Floats, Int32s
 
 LEAST_MOVE = 1e-60
@@ -29,6 +44,7 @@ FAINT = 1e-90
 CHECK, RAISE, DROP = range(3)  # what `forward` does about faint probabilities
 RESCALE_BELOW = 1e-20
 NARROW = 8  # rows up to this length pass from step to step in registers
+STRETCH = 64  # wider rows are added to the slopes so many at a time, which spares most stores
 
 
 class Sweeps(NamedTuple):
@@ -36,11 +52,63 @@ class Sweeps(NamedTuple):
     backward: Callable[..., None]
 
 
+def tile_for(states: int) -> tuple[int, int]:
+    """Its height and width. Below WIDEST, one tile holds a whole matrix."""
+    width = min(padded(states), WIDEST)
+    return (states + -states % 4 if NARROW < width < WIDEST else min(width, 8)), width
+
+
 @cache
-def sweeps(width: int, length: int) -> Sweeps:
+def sweeps(height: int, width: int) -> Sweeps:
+    @inner
+    def find_tiles(a: Floats, tiles: Int32s) -> None:
+        for u in range(len(a)):
+            for j in range(0, a.shape[2], width):
+                own, count = tiles[u, j // width], 0
+                for first in range(0, a.shape[1] + 1 - height, height):
+                    mass = filled(0.0, width)
+                    for i in range(first, first + height):
+                        mass += load(a, (u, i, j), width)
+                    own[count + 1] = first
+                    count += largest(mass) > 0.0
+                own[0] = count
+
+    @inner
+    def product(row: Floats, a: Floats, tiles: Int32s, u: int, j: int) -> Any:
+        """Lanes of row @ a[u], from column j."""
+        if width < WIDEST:
+            return times(row, a, (u, 0, 0), height, width)
+        own, p = tiles[u, j // width], filled(0.0, width)
+        for k in range(own[0]):
+            i = own[np.uint64(k + 1)]
+            p += times(row[np.uint64(i) :], a, (u, i, j), height, width)
+        return p
+
+    @inner
+    def add_slopes(
+        x: Floats, aheads: Floats, rows: Int32s, tiles: Int32s, u: int, slopes: Floats
+    ) -> None:
+        """Add the outer product of x[t] and aheads[t % STRETCH], for each t of `rows`."""
+        for j in range(0, x.shape[1], width):
+            own = tiles[u, j // width]
+            for k in range(own[0] * (height // 4)):
+                i = own[1 + k // (height // 4)] + k % (height // 4) * 4
+                s0 = s1 = s2 = s3 = filled(0.0, width)
+                before = x[:, i:]
+                for r in range(rows.size):
+                    t = np.uint32(rows[r])
+                    ahead = load(aheads, (t & (STRETCH - 1), j), width)
+                    s0, s1 = s0 + before[t, 0] * ahead, s1 + before[t, 1] * ahead
+                    s2, s3 = s2 + before[t, 2] * ahead, s3 + before[t, 3] * ahead
+                store(slopes, (u, i, j), load(slopes, (u, i, j), width) + s0)
+                store(slopes, (u, i + 1, j), load(slopes, (u, i + 1, j), width) + s1)
+                store(slopes, (u, i + 2, j), load(slopes, (u, i + 2, j), width) + s2)
+                store(slopes, (u, i + 3, j), load(slopes, (u, i + 3, j), width) + s3)
+
     @kernel
     def forward(
         a: Floats,
+        tiles: Int32s,
         moves: Int32s,
         b: Floats,
         symbols: Int32s,
@@ -53,19 +121,24 @@ def sweeps(width: int, length: int) -> Sweeps:
 
         Times are masked by `keep`: -1 stores them all, and 1 only the last two.
         """
-        n = length if length < WIDEST else x.shape[1]
+        n = width if width < WIDEST else x.shape[1]
         log_scale, mass, endangered = 0.0, 1.0, filled(0.0, width)
         joint = load(x, (0, 0), width)
+        for u in range(len(a)):
+            for i in range(n):
+                for j in range(0, n, width):
+                    move = load(a, (u, i, j), width)
+                    endangered += where_above(move, LEAST_MOVE, 0.0, move)
+        if width > NARROW:
+            find_tiles(a, tiles)
         for t in range(moves.size):
             u, y, old, new = moves[t], symbols[t], t & keep, (t + 1) & keep
             masses = filled(0.0, width)
             for j in range(0, n, width):
-                if length <= NARROW:
-                    p = times(joint, a, (u, 0, 0), width)
+                if width <= NARROW:
+                    p = times(joint, a, (u, 0, 0), height, width)
                 else:
-                    p = times(x[old], a, (u, 0, j), width)
-                    for i in range(width, n, width):
-                        p += times(x[old, i:], a, (u, i, j), width)
+                    p = product(x[old], a, tiles, u, j)
                 joint = p * load(b, (y, j), width)
                 if faint == CHECK:
                     endangered += where_above(p, LEAST_PREDICTION, 0.0, p)
@@ -89,7 +162,9 @@ def sweeps(width: int, length: int) -> Sweeps:
     @kernel
     def backward(
         transposed: Floats,
+        tiles: Int32s,
         moves: Int32s,
+        order: Int32s,
         b: Floats,
         symbols: Int32s,
         x: Floats,
@@ -101,42 +176,36 @@ def sweeps(width: int, length: int) -> Sweeps:
     ) -> None:
         """Add d log-likelihood / dA to `slopes`, and row t's belief to weights[targets[t]].
 
-        work[0] is beta, and starts as 1 / sum(x[-1]) so that x . beta = 1 throughout. Four wide
-        rows that move alike are added to `slopes` at once, which spares most of the stores.
+        work[0] is beta, and starts as 1 / sum(x[-1]) so that x . beta = 1 throughout. tiles[0] is
+        as `forward` left it, and `order` sorts the rows of each stretch by their moves.
         """
-        n = length if length < WIDEST else x.shape[1]
+        n = width if width < WIDEST else x.shape[1]
         beta = ahead = load(work, (0, 0), width)
+        aheads, turned = work[1:], tiles[1]
+        if width > NARROW:
+            find_tiles(transposed, turned)
         for t in range(moves.size - 1, -1, -1):
-            u, y, k = moves[t], symbols[t], targets[t]
-            first, own, alike = t & -4, 1, False
-            if length > NARROW:
-                own, alike = 1 + t - first, first + 3 < moves.size
-                for other in range(first, first + 4 * alike):
-                    alike &= moves[other] == u
+            u, y, k, own = moves[t], symbols[t], targets[t], t & (STRETCH - 1)
             for j in range(0, n, width):
-                beta = beta if length <= NARROW else load(work, (0, j), width)
+                beta = beta if width <= NARROW else load(work, (0, j), width)
                 after = load(x, (t + 1, j), width)
                 store(weights, (k, j), load(weights, (k, j), width) + after * beta)
                 # Left alone, the beta of a state that cannot be reached may overflow.
                 ahead = where_above(after, 0.0, load(b, (y, j), width) * scales[t], 0.0) * beta
-                store(work, (own, j), ahead)
-                if not alike:
-                    for i in range(n):
-                        store(slopes, (u, i, j), load(slopes, (u, i, j), width) + x[t, i] * ahead)
-                elif t == first:
-                    second, third = load(work, (2, j), width), load(work, (3, j), width)
-                    fourth = load(work, (4, j), width)
-                    for i in range(n):
-                        slope = load(slopes, (u, i, j), width) + x[t, i] * ahead
-                        slope = slope + x[t + 1, i] * second + x[t + 2, i] * third
-                        store(slopes, (u, i, j), slope + x[t + 3, i] * fourth)
-            for i in range(0, n, width):
-                if length <= NARROW:
-                    beta = times(ahead, transposed, (u, 0, 0), width)
-                else:
-                    beta = times(work[own], transposed, (u, 0, i), width)
-                    for j in range(width, n, width):
-                        beta += times(work[own, j:], transposed, (u, j, i), width)
-                store(work, (0, i), beta)
+                if width > NARROW:
+                    store(aheads, (own, j), ahead)
+            if width <= NARROW:
+                for i in range(height):
+                    store(slopes, (u, i, 0), load(slopes, (u, i, 0), width) + x[t, i] * ahead)
+                beta = times(ahead, transposed, (u, 0, 0), height, width)
+            else:
+                for i in range(0, n, width):
+                    store(work, (0, i), product(aheads[own], transposed, turned, u, i))
+                first, end = t, min(t + STRETCH, moves.size) if own == 0 else t
+                for last in range(t + 1, end + 1):
+                    u = moves[order[first]]
+                    if last == end or moves[order[last]] != u:
+                        add_slopes(x, aheads, order[first:last], tiles[0], u, slopes)
+                        first = last
 
     return Sweeps(forward, backward)

@@ -11,11 +11,19 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from adaptctl._numba.simd import aligned_zeros, lanes_for, padded
+from adaptctl._numba.simd import aligned_zeros, padded
 from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.errors import InputError
 from adaptctl.inference.evidence import Evidence
-from adaptctl.inference.forward_backward import CHECK, DROP, LEAST_MOVE, RAISE, sweeps
+from adaptctl.inference.forward_backward import (
+    CHECK,
+    DROP,
+    NARROW,
+    RAISE,
+    STRETCH,
+    sweeps,
+    tile_for,
+)
 from adaptctl.inference.forward_backward_logs import log_backward, log_forward
 from adaptctl.inference.log import UNKNOWN, Log
 from adaptctl.inference.passage import Passage
@@ -75,7 +83,8 @@ class Inference:
         self._moves_first = moves_first
         self._moves = log.controls.copy()
         self._moves[log.starts] = controls + (log.controls[log.starts] + 1 if moves_first else 0)
-        self._sweeps = sweeps(*lanes_for(self.size))
+        height, width = tile_for(self.size)
+        self._sweeps = sweeps(height, width)
         self._observed = log.fully_observed
         n, stack = padded(self.size), controls + 1 + controls * moves_first
         self._passage = None
@@ -89,9 +98,10 @@ class Inference:
                 )
         self._likelihoods = aligned_zeros(len(self.evidence), n)
         self._stack, self._transposed, self._counts = aligned_zeros(3, stack, n, n)
-        self._work = aligned_zeros(5, n)
+        self._work = aligned_zeros(1 + STRETCH, n)
+        self._tiles = np.zeros((2, stack, n // width, n // height + 1), np.int32)
         self.cells = len(log) * n
-        per_row = 100 + (0 if self._observed else n**2)
+        per_row = 100 + (0 if self._observed else n**2) + 20 * n * len(self.evidence) // len(log)
         # Of a sweep, in about the time of one multiplication on lanes.
         self.work = len(log) * (per_row + like.emission.size * (log.outputs.ndim > 1))
 
@@ -102,7 +112,7 @@ class Inference:
             setattr(other, name, aligned_zeros(*getattr(self, name).shape))
         for name in ("_filters", "_weights"):
             vars(other).pop(name, None)
-        other.evidence = self.evidence.twin()
+        other.evidence, other._tiles = self.evidence.twin(), self._tiles.copy()
         if self._passage is not None:
             other._passage, other._plain = copy(self._passage), self._plain.copy()
         return other
@@ -110,6 +120,13 @@ class Inference:
     @cached_property
     def _filters(self) -> tuple[Floats, Floats]:
         return aligned_zeros(len(self.log) + 1, padded(self.size)), np.empty(len(self.log))
+
+    @cached_property
+    def _order(self) -> Int32s:
+        """The rows of each stretch, sorted by their moves. Narrow sweeps need none."""
+        rows = np.arange(len(self.log) * (self.size > NARROW))
+        keys = rows // STRETCH * len(self._stack) + self._moves[: rows.size]
+        return keys.argsort(kind="stable").astype(np.int32)
 
     @cached_property
     def _weights(self) -> Floats:
@@ -188,15 +205,14 @@ class Inference:
         may_drop: bool = True,
     ) -> float:
         """NaN where rescaling is not enough."""
-        if matrices[matrices > 0].min() < LEAST_MOVE:
-            return math.nan
         b, symbols = self._likelihoods, self.evidence.symbols
         offset = self.evidence.write_likelihoods(parameters, b)
+        chain = matrices, self._tiles[0], self._moves
 
         def sweep(faint: int) -> float:
             x[0] = 0.0
             x[0, 0] = 1.0
-            return self._sweeps.forward(matrices, self._moves, b, symbols, x, scales, keep, faint)
+            return self._sweeps.forward(*chain, b, symbols, x, scales, keep, faint)
 
         value = sweep(CHECK)
         if math.isnan(value) and may_drop:
@@ -231,9 +247,8 @@ class Inference:
             transposed[...] = matrices.transpose(0, 2, 1)
             work[0] = 1 / x[-1].sum()
             b, symbols = self._likelihoods, self.evidence.symbols
-            self._sweeps.backward(
-                transposed, moves, b, symbols, x, scales, work, counts, weights, targets
-            )
+            chain = transposed, self._tiles, moves, self._order
+            self._sweeps.backward(*chain, b, symbols, x, scales, work, counts, weights, targets)
             counts *= matrices
         return value, counts[:, :n, :n].copy()
 

@@ -147,10 +147,14 @@ class Stages:
             np.take_along_axis(odds, self._targets, 2), self.first, 1
         )
 
-    def quickened(self, by_state: Floats) -> Floats:
-        """`per_stage`, from the matrices whose geometric stays have the same means."""
-        still = np.eye(len(self.counts))
-        return np.where(self.passed > 1, still + (by_state - still) * self.passed, by_state)
+    def quickened(self, by_state: Floats, most: float = np.inf) -> Floats:
+        """`per_stage`, from the matrices whose geometric stays have the same means.
+
+        Stays grow longer where a stage would have to move on with a chance above `most`.
+        """
+        still, leaving = np.eye(len(self.counts)), 1 - by_state.diagonal(0, 1, 2)[..., None]
+        pace = np.minimum(self.passed, most / leaving.clip(1e-300))
+        return np.where(self.passed > 1, still + (by_state - still) * pace, by_state)
 
     def slowed(self, per_stage: Floats) -> Floats:
         """The inverse."""

@@ -36,8 +36,8 @@ def test_operations_agree_with_numpy(width):
         simd.store(out, (2, 0), simd.greater(a, 0.0))
         simd.store(out, (3, 0), simd.if_less(a, b, simd.filled(7.0, width), b))
         simd.store(out, (4, 0), simd.where_above(a, 0.0, b, -1.0))
-        simd.store(out, (5, 0), simd.times(a, matrices, (1, 1, 2), width))
-        simd.store(out, (6, 0), simd.times(rows[1], matrices, (0, 0, 0), width))
+        simd.store(out, (5, 0), simd.times(a, matrices, (1, 1, 2), width, width))
+        simd.store(out, (6, 0), simd.times(rows[1], matrices, (0, 0, 0), 2, width))
         place = simd.where_smallest(a, simd.count_from(10.0, width))
         below = simd.any_below(a, simd.smallest(a)), simd.any_below(a, simd.largest(a))
         return simd.total(a), simd.largest(a), simd.smallest(a), place, *below
@@ -53,10 +53,25 @@ def test_operations_agree_with_numpy(width):
         np.where(a < b, 7, b),
         np.where(a > 0, b, -1),
         a @ matrices[1, 1:-2, 2:-1],
-        b @ matrices[0, :width, :width],
+        b[:2] @ matrices[0, :2, :width],
     ]
     np.testing.assert_allclose(out, expected, rtol=1e-12, atol=1e-14)
     np.testing.assert_allclose(numbers, (a.sum(), a.max(), a.min(), 10 + a.argmin(), False, True))
+
+
+def test_lanes_in_pieces_agree_with_numpy():
+    @compiled
+    def operate(rows, out):
+        sums = simd.filled(1.0, 24)
+        for k in range(len(rows)):
+            sums = sums * 0.5 + simd.load(rows, (k, 1), 24)
+        simd.store(out, (0,), simd.where_above(sums, 0.0, sums, -1.0))
+        return simd.total(sums), simd.largest(sums)
+
+    rows, out = np.random.default_rng(0).normal(size=(2, 25)), np.zeros(25)
+    sums = 0.25 + 0.5 * rows[0, 1:] + rows[1, 1:]
+    np.testing.assert_allclose(operate(rows, out), (sums.sum(), sums.max()))
+    np.testing.assert_allclose(out, [*np.where(sums > 0, sums, -1), 0])
 
 
 def test_padded_rows_hold_whole_aligned_lanes():

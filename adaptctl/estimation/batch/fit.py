@@ -1,17 +1,21 @@
 """The maximum-likelihood fit to a whole log: the best of several starts."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import chain, islice
+from typing import Any, cast
 
 import numpy as np
 
 from adaptctl.arrays import Bools, Floats, Ints
 from adaptctl.estimation.assessment import compare, relabelled
-from adaptctl.estimation.batch.baum_welch import Ascent, ascend
+from adaptctl.estimation.batch.baum_welch import Ascent
+from adaptctl.estimation.batch.cores import Sweepers
 from adaptctl.estimation.batch.m_step import Point, Updates
-from adaptctl.estimation.batch.race import Merit, race, resumed
+from adaptctl.estimation.batch.race import Merit, Race
 from adaptctl.estimation.batch.settings import FitSettings
+from adaptctl.estimation.batch.split_merge import GAIN, has_free_states, improved
 from adaptctl.estimation.batch.starts import default_variance_floor, random_start, variance_floors
 from adaptctl.estimation.batch.tied_m_step import TiedUpdates
 from adaptctl.inference.log import Log
@@ -25,8 +29,8 @@ from adaptctl.model.sensors.family import Sensors
 from adaptctl.model.stages import Stages
 from adaptctl.progress import Progress, silent
 
-SCREENING = 1e-3  # starts are compared at this tolerance, and only the best is finished
 RESTARTS = 10
+HELD = 1_500_000  # coordinates of the starts in one heat, each of which takes about 40 numbers
 FAR = 3.0  # a start from which each reading gains this much log-likelihood did not describe the log
 FEW_ROWS = 5.0  # a state that shrinks onto fewer rows than this has found an accident
 
@@ -68,13 +72,37 @@ def at_variance_floor(point: Point, updates: Updates) -> Bools:
     return np.logical_or.reduce(held_spreads(point, updates), axis=1)
 
 
-def _merit(ascent: Ascent, updates: Updates) -> Merit:
+def _merit(ascent: Ascent) -> Merit:
+    updates = ascent.updates
     if isinstance(updates.start.sensor, Sensors):
         # One sensor's repeated value must not buy a state, which the others would have to bear.
         return -held_spreads(ascent.point, updates).any(axis=0).sum(), ascent.log_likelihood
     visits = ascent.expected.transitions.sum(axis=(0, 1)) + ascent.expected.first
     accident = (at_variance_floor(ascent.point, updates) & (visits < FEW_ROWS)).any()
     return not accident, ascent.log_likelihood
+
+
+def _best_of(
+    first: Ascent, starts: int, race: Race, rng: np.random.Generator
+) -> tuple[Ascent, int, list[float]]:
+    """The best ascent, the start that led to it, and where each start ended."""
+    updates, best, winner, reached, spent = first.updates, first, 0, list[float](), 0
+    log = race.sweepers.inference.log
+    drawn = (Ascent(updates, random_start(updates, log, rng)) for _ in range(starts - 1))
+    entrants, heat = chain([first], drawn), min(max(HELD // updates.entries.size, 2), RESTARTS)
+    while count := min(heat, starts - len(reached)):
+        for ascent in race.heat(islice(entrants, count), count):
+            # Of starts that agree the first is kept, so round-off does not choose the labels.
+            sound, value = _merit(ascent)
+            if (sound, value - race.screening) > _merit(best):
+                best, winner = ascent, len(reached)
+            reached.append(ascent.log_likelihood)
+            spent += len(ascent.history)
+    alone = sum(abs(value - best.log_likelihood) < GAIN for value in reached) == 1
+    tops, free = [best], has_free_states(updates) and not isinstance(updates, TiedUpdates)
+    if alone and free and best.sweeps_left:  # the work that the starts left goes to better ones
+        tops.append(improved(best, race, min(spent, starts * race.allowance - spent), rng))
+    return race.finish(list(dict.fromkeys(tops))), winner, reached
 
 
 def fit_from(
@@ -102,35 +130,19 @@ def fit_from(
         else Updates(start, settings, floor)
     )
     tolerance = settings.tolerance or default_tolerance(len(log))
-    rng = np.random.default_rng(settings.seed)
 
-    def climb(point: Point, sweeps: int) -> Ascent:
-        swept = partial(progress, "Fitting", 0, None)
-        return ascend(inference, updates, point, tolerance, sweeps, swept)
-
-    starts, screening = settings.restarts, max(SCREENING, tolerance)
-    points = [updates.point(updates.start.parameters, start.initial)]
-    best = climb(points[0], settings.max_iterations if starts == 1 else 1)
-    reached, winner, merit = list[float](), 0, partial(_merit, updates=updates)
-    if starts == 1:
-        reached, points = [best.log_likelihood], []
-        if rescue and best.log_likelihood - best.history[0] > FAR * log.outputs.size:
-            starts = RESTARTS  # from the wrong units or place, one state takes the whole log
-    while len(reached) < starts:  # in heats, so that many starts take no more memory than ten
-        count = min(RESTARTS, starts - len(reached)) - len(points)
-        points += [random_start(updates, log, rng) for _ in range(count)]
-        for ascent in race(inference, updates, points, screening, merit, progress):
-            # Of starts that agree the earliest is kept, so round-off does not choose the labels.
-            sound, value = merit(ascent)
-            if not reached or (sound, value - screening) > merit(best):
-                best, winner = ascent, len(reached)
-            reached.append(ascent.log_likelihood)
-        points = []
+    starts, reached, winner = settings.restarts, list[float](), 0
+    best = Ascent(updates, updates.point(updates.start.parameters, start.initial))
+    pause = math.inf if starts == 1 else 1  # one sweep makes the kernels, before any threads
+    best.climb(inference, tolerance, pause, partial(progress, "Fitting", 0, None))
+    if starts == 1 and rescue and best.log_likelihood - best.history[0] > FAR * log.outputs.size:
+        starts = RESTARTS  # from the wrong units or place, one state takes the whole log
     if starts > 1:
-        best = resumed(best, climb(best.point, settings.max_iterations + 1 - len(best.history)))
-        reached[winner] = best.log_likelihood
+        race = Race(Sweepers(inference, progress, updates.stateless), tolerance, _merit)
+        best, winner, reached = _best_of(best, starts, race, np.random.default_rng(settings.seed))
+    reached[winner : winner + 1] = [best.log_likelihood]
     if isinstance(updates, TiedUpdates):  # the ties fix the labels, and fill rows never reached
-        model = updates.fitted(best.point)
+        model = cast(TiedUpdates, best.updates).fitted(best.point)
     else:
         relabel &= log.states is None
         model = start.with_parameters(*_tidied(best, start, settings, relabel, in_order))

@@ -1,14 +1,17 @@
 """The M-step, and the coordinates in which EM is accelerated.
 
 Every entry that cannot be negative enters by its square root. There a boundary is an ordinary
-point, no step leaves the simplex, and the complete-data information is diagonal.
+point, no step leaves the simplex, and the complete-data information is diagonal. Structural
+zeros and known probabilities have no coordinates.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptctl.arrays import Bools, Floats
+from adaptctl._numba.jit import kernel
+from adaptctl.arrays import Floats, Ints
 from adaptctl.errors import InputError
 from adaptctl.estimation.batch.emission_step import maximise
 from adaptctl.estimation.batch.settings import FitSettings
@@ -32,6 +35,9 @@ class Point(NamedTuple):
     parameters: Parameters
     initial: Floats
 
+    def flat(self) -> Floats:
+        return np.concatenate((*self.parameters[:2], self.initial), axis=None)
+
 
 def _balance_system(matrix: Floats) -> Floats:
     """G with pi G = (0, ..., 0, 1): I - A, without cancellation, and ones in the last column."""
@@ -46,16 +52,27 @@ def stationary_distribution(matrix: Floats) -> Floats:
     return pi / pi.sum()
 
 
-def _roots(rows: Floats, counts: Floats) -> tuple[Floats, Floats]:
-    """The square roots of the updated rows, and the information in each."""
-    visits = np.add.reduce(counts, -1, keepdims=True)
-    updated = np.where(visits > UNVISITED, counts / np.maximum(visits, UNVISITED), rows)
-    return np.sqrt(np.maximum(updated, FLOOR) * (rows > 0)), (4 * visits).repeat(rows.shape[-1])
+@kernel
+def _roots(counts: Floats, laws: Ints, entries: Ints, roots: Floats, information: Floats) -> None:
+    """Those of the updated probabilities. A law that was never visited keeps its `roots`."""
+    for law in range(len(laws)):
+        own, visits = range(laws[law, 0], laws[law, 1]), 0.0
+        for k in own:
+            visits += counts[entries[k]]
+        for k in own:
+            information[k] = 4 * visits
+            if visits > UNVISITED and roots[k] > 0:
+                roots[k] = math.sqrt(max(counts[entries[k]] / visits, FLOOR))
 
 
-def _squares(roots: Floats, support: Bools) -> Floats:
-    rows = np.maximum(roots.reshape(support.shape) ** 2, FLOOR) * support
-    return rows / np.add.reduce(rows, -1, keepdims=True)
+@kernel
+def _squares(roots: Floats, laws: Ints, entries: Ints, chances: Floats) -> None:
+    for law in range(len(laws)):
+        own, mass = range(laws[law, 0], laws[law, 1]), 0.0
+        for k in own:
+            mass += max(roots[k] * roots[k], FLOOR)
+        for k in own:
+            chances[entries[k]] = max(roots[k] * roots[k], FLOOR) / mass
 
 
 def _limits(column: Column, variance_floor: float) -> tuple[float, float]:
@@ -73,25 +90,31 @@ class Updates:
         """`variance_floor` is one number, or one for each column."""
         self.start, self.settings, self.variance_floor = start, settings, variance_floor
         self.stationary = settings.initial == "stationary"
-        self._parameters = start.parameters
-        self._first_support = start.initial > 0
-        self._ends = start.transition.size, start.transition.size + start.parameters.emission.size
-        columns = start.sensor.columns
+        self._parameters = parameters = start.parameters
+        self._first = Point(parameters, start.initial).flat()
+        self._ends = start.transition.size, start.transition.size + parameters.emission.size
+        columns, table = start.sensor.columns, parameters.emission
         kinds = np.array([column.kind for column in columns])
         self.known_moves, self.known_emission = known_entries(start, settings.known)
         self.learned = ~self.known_emission[0, :, : len(columns)]  # by state and column
         self._rooted = kinds != LOCATION
         self.limits = np.array(list(map(_limits, columns, np.full(len(columns), variance_floor)))).T
+        moves = (start.transition > 0) & ~self.known_moves
+        outputs = ((table > 0) & ~self.known_emission) | bool(columns)
+        free = moves, outputs, start.initial > 0
+        self.entries = np.flatnonzero(np.concatenate(free, axis=None))  # places in `Point.flat`
+        self._readings = slice(*self.entries.searchsorted(self._ends))
+        lengths = np.concatenate([own.sum(axis=-1) for own in free], axis=None)
+        self._laws = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
         # Among the coordinates: square roots, and those of them that a boundary can trap.
-        self.signed = np.ones(self._ends[1] + len(start.states), bool)
-        self.bounded = self.signed.copy()
+        self.signed, self.bounded = np.ones((2, self.entries.size), bool)
         if columns:
-            table = start.parameters.emission
-            free = self.learned & ((table > 0) | (kinds != PROBABILITY))
-            self._least, self._most = (np.where(free, limit, table) for limit in self.limits)
-            own, trapped = slice(*self._ends), (kinds == RATE) | (kinds == PROBABILITY)
-            self.signed[own].reshape(table.shape)[...] = self._rooted
-            self.bounded[own].reshape(table.shape)[...] = trapped
+            self._laws = np.delete(self._laws, slice(-1 - len(start.states), -1), axis=0)
+            movable = self.learned & ((table > 0) | (kinds != PROBABILITY))
+            self._least, self._most = (np.where(movable, limit, table) for limit in self.limits)
+            trapped = (kinds == RATE) | (kinds == PROBABILITY)
+            self.signed[self._readings].reshape(table.shape)[...] = self._rooted
+            self.bounded[self._readings].reshape(table.shape)[...] = trapped
         if self.stationary:
             self._check_stationary()
 
@@ -114,38 +137,26 @@ class Updates:
         return Point(parameters, first)
 
     def coordinates(self, point: Point) -> Floats:
-        parameters, initial = point
-        parts = (
-            np.sqrt(parameters.transition),
-            self._roots_of(parameters.emission),
-            np.sqrt(initial),
-        )
-        return np.concatenate(parts, axis=None)
+        values = point.flat().take(self.entries)
+        return np.sqrt(values, out=values, where=self.signed)
 
     def _allowed(self, readings: Floats) -> Floats:
         """A known entry has its first value as both limits."""
         return np.minimum(np.maximum(readings, self._least), self._most)
 
-    def _roots_of(self, emission: Floats) -> Floats:
-        roots = np.sqrt(np.abs(emission))
-        return roots if self.start.outputs else np.where(self._rooted, roots, emission)
-
     def point_at(self, coordinates: Floats) -> Point:
-        """Known parts and structural zeros come from the start, whatever the coordinates say."""
+        """Known parts and structural zeros come from the start."""
         transition, emission, family, noise = self._parameters
-        a, b = self._ends
-        transition = np.where(
-            self.known_moves, transition, _squares(coordinates[:a], transition > 0)
-        )
+        (a, b), flat = self._ends, self._first.copy()
+        _squares(coordinates, self._laws, self.entries, flat)
         if family == CATEGORICAL:
-            fitted = _squares(coordinates[a:b], emission > 0)
-            emission = np.where(self.known_emission, emission, fitted)
+            emission = flat[a:b].reshape(emission.shape)
         else:
-            given = coordinates[a:b].reshape(emission.shape)
+            given = coordinates[self._readings].reshape(emission.shape)
             emission = self._allowed(np.where(self._rooted, given * given, given))
             emission = self.start.sensor.normalised(emission)
-        initial = _squares(coordinates[b:], self._first_support)
-        return self.point(Parameters(transition, emission, family, noise), initial)
+        parameters = Parameters(flat[:a].reshape(transition.shape), emission, family, noise)
+        return self.point(parameters, flat[b:])
 
     def moves(self, point: Point, expected: Expectation) -> Floats:
         """A * d log-likelihood / dA, up to a multiple of each row of A, and never negative."""
@@ -167,19 +178,22 @@ class Updates:
         moves = self.moves(point, expected) / np.maximum(transition, FLOOR / 2)
         return np.concatenate([moves.ravel(), slopes.ravel()])
 
-    def step(self, point: Point, expected: Expectation) -> tuple[Floats, Floats]:
-        """The coordinates after one EM step, and the complete-data information in each."""
-        parameters, initial = point
-        if parameters.family == CATEGORICAL:
-            counts = expected.emission.totals * ~self.known_emission
-            emission = _roots(parameters.emission, counts)
-        else:
-            rows = parameters.emission[0]
-            best, information = maximise(self.start.sensor, rows, expected.emission, self.learned)
-            information *= np.where(self._rooted, 4 * rows, 1.0)
-            emission = self._roots_of(self._allowed(best)), information
-        moves = self.moves(point, expected) * ~self.known_moves
-        first = expected.first * (not self.stationary)
-        parts = _roots(parameters.transition, moves), emission, _roots(initial, first)
-        targets, weights = zip(*parts, strict=True)
-        return np.concatenate(targets, axis=None), np.concatenate(weights, axis=None)
+    def step(self, point: Point, expected: Expectation) -> tuple[Floats, Floats, Floats]:
+        """The coordinates before and after one EM step, and their complete-data information."""
+        before, first = self.coordinates(point), expected.first * (not self.stationary)
+        counts = np.concatenate(
+            (self.moves(point, expected), expected.emission.totals, first), None
+        )
+        after, information = before.copy(), np.empty(before.size)
+        _roots(counts, self._laws, self.entries, after, information)
+        if point.parameters.family != CATEGORICAL:
+            rows = point.parameters.emission[0]
+            best, weights = maximise(self.start.sensor, rows, expected.emission, self.learned)
+            best = self._allowed(best)
+            after[self._readings] = np.sqrt(best, out=best, where=self._rooted).ravel()
+            information[self._readings] = (weights * np.where(self._rooted, 4 * rows, 1.0)).ravel()
+        return before, after, information
+
+    def by_entry(self, values: Floats) -> Floats:
+        """From coordinates to the places of `Point.flat`, with 0 in the others."""
+        return np.bincount(self.entries, values, self._first.size).astype(float)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adaptctl.arrays import Floats
-from adaptctl.estimation.batch.cores import sweeping_map
+from adaptctl.estimation.batch.cores import Sweepers
 from adaptctl.estimation.batch.fit import BatchFit
 from adaptctl.estimation.batch.m_step import FLOOR, Point, Updates
 from adaptctl.inference.smoothing import Expectation, Inference
@@ -18,13 +18,14 @@ INSIDE = 1e-6  # a first-state probability above this is a free parameter
 def _nudges(updates: Updates, point: Point, expected: Expectation) -> Floats:
     """By entry. A root r with information I has a square whose error is 2 r / sqrt(I) + 4 / I."""
     size = flatten(point.parameters).size
-    roots, information = updates.coordinates(point)[:size], updates.step(point, expected)[1][:size]
+    roots, _, information = (updates.by_entry(own)[:size] for own in updates.step(point, expected))
+    signed = updates.by_entry(1.0 * updates.signed)[:size] > 0
     least, split = np.full(size, 4.0), point.parameters.transition.size  # what one row would say
     if point.parameters.family != CATEGORICAL:
         scales = updates.start.sensor.scales(point.parameters.emission).ravel().clip(1e-150)
-        least[split:] = (np.where(updates.signed[:size], 2 * roots, 1.0)[split:] / scales) ** 2
+        least[split:] = (np.where(signed, 2 * roots, 1.0)[split:] / scales) ** 2
     errors = 1 / np.sqrt(information + least.clip(1e-300))
-    return NUDGE * np.where(updates.signed[:size], 2 * roots * errors + 4 * errors**2, errors)
+    return NUDGE * np.where(signed, 2 * roots * errors + 4 * errors**2, errors)
 
 
 def observed_information(
@@ -62,9 +63,8 @@ def observed_information(
         moved[k] += nudges[k]
         return np.asarray((gradient - sweep(inference, moved)[0]) / nudges[k])
 
-    rows = sweeping_map(
-        row, fit.inference, range(values.size), progress, "Standard errors", updates.stateless
-    )
+    sweepers = Sweepers(fit.inference, progress, updates.stateless)
+    rows = sweepers.map(row, range(values.size), "Standard errors")
     information = np.reshape(rows, (values.size, values.size))
     usable = np.outer(fine, fine) | np.eye(values.size, dtype=bool)
     information = np.where(usable, information + information.T, 0.0) / 2

@@ -1,61 +1,87 @@
-"""Several starts, of which the laggards are dropped once they grow costly: successive halving.
+"""Several ascents side by side, of which the hopeless are dropped once they grow costly.
 
-Each start gets a fixed amount of work, which on most logs takes it to its top. Of those still
-climbing then, and fast enough to catch up, the better half go on for as long again, and so on.
+A start may lag for long and then leap, so each gets a fixed amount of work, which on most logs
+takes it to its top. Those still climbing then go on while they are fast enough to catch up.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import tee
+from typing import NamedTuple
 
-from adaptctl.estimation.batch.baum_welch import Ascent, ascend
-from adaptctl.estimation.batch.cores import sweeping_map
-from adaptctl.estimation.batch.m_step import Point, Updates
+from adaptctl.estimation.batch.baum_welch import Ascent
+from adaptctl.estimation.batch.cores import Sweepers, Swept
 from adaptctl.inference.smoothing import Inference
-from adaptctl.progress import Progress
 
-ALLOWANCE = 2e9  # `Inference.work` for each start: 150 sweeps of 20 states and 20,000 rows
-FEWEST_SWEEPS = 60  # that tell one start from another
-HOPE = 10.0  # a start may yet gain this many times what the later half of its sweeps did
+SCREENING = 1e-3  # starts are compared at this tolerance, and only the leader is finished
+ALLOWANCE = 4e9  # `Inference.work` for each start: 300 sweeps of 20 states and 20,000 rows
+FEWEST_SWEEPS = 250  # that tell one start from another
+HOPE = 2.0  # a start may yet gain this many times what the later half of its sweeps did
+TURN = 4  # sweeps
 
-Merit = tuple[int, float]  # how sound a start's end is, and then its log-likelihood
-
-
-def resumed(before: Ascent, after: Ascent) -> Ascent:
-    """As one ascent. The second began by sweeping the point at which the first ended."""
-    return after._replace(history=before.history + after.history[1:])
+Merit = tuple[int, float]  # how sound an ascent's end is, and then its log-likelihood
 
 
-def race(
-    inference: Inference,
-    updates: Updates,
-    starts: Sequence[Point],
-    tolerance: float,
-    merit: Callable[[Ascent], Merit],
-    progress: Progress,
-) -> list[Ascent]:
-    """Where each start ended or was dropped. The best may still have some way to go."""
-    most = updates.settings.max_iterations
-    limit = max(FEWEST_SWEEPS, int(ALLOWANCE / inference.work))
-    ascents: dict[int, Ascent] = {}
+class _Leg(NamedTuple):
+    ascent: Ascent
+    tolerance: float
+    until: int  # sweeps
+    turn: int
 
-    def climb(own: Inference, k: int, swept: Callable[[], None]) -> Ascent:
-        if k not in ascents:
-            return ascend(own, updates, starts[k], tolerance, min(limit, most), swept)
-        left = min(limit, most) + 1 - len(ascents[k].history)
-        return resumed(ascents[k], ascend(own, updates, ascents[k].point, tolerance, left, swept))
 
-    def may_catch_up(ascent: Ascent, best: Merit) -> bool:
-        (soundness, value), history = merit(ascent), ascent.history
-        hope = value + HOPE * (value - history[len(history) // 2])
-        return not ascent.converged and (soundness, hope) >= best
+@dataclass(frozen=True)
+class Race:
+    sweepers: Sweepers
+    tolerance: float
+    merit: Callable[[Ascent], Merit]
 
-    running, stage = list(range(len(starts))), "Fitting"
-    places = len(running)
-    while running:
-        climbed = sweeping_map(climb, inference, running, progress, stage, updates.stateless)
-        ascents |= zip(running, climbed, strict=True)
-        best = max(map(merit, ascents.values()))
-        running = [k for k in running if limit < most and may_catch_up(ascents[k], best)]
-        running.sort(key=lambda k: merit(ascents[k]), reverse=True)
-        places, limit = places // 4 * 2, 2 * limit  # an even number leaves no core idle
-        running, stage = running[:places], "Fitting from the best starts"
-    return list(ascents.values())
+    @property
+    def screening(self) -> float:
+        return max(SCREENING, self.tolerance)
+
+    @property
+    def allowance(self) -> int:
+        """In sweeps, for each start."""
+        return max(FEWEST_SWEEPS, int(ALLOWANCE / self.sweepers.inference.work))
+
+    def _run(self, legs: Iterable[_Leg], count: int, stage: str) -> None:
+        def turn(own: Inference, leg: _Leg, swept: Swept) -> bool:
+            ascent, tolerance, until, sweeps = leg
+            ascent.climb(own, tolerance, min(len(ascent.history) + sweeps, until), swept)
+            return ascent.converged or len(ascent.history) >= until or not ascent.sweeps_left
+
+        self.sweepers.take_turns(turn, legs, count, stage)
+
+    def chase(self, leader: Ascent, chasers: Sequence[Ascent], sweeps: int, stage: str) -> None:
+        """So many more for each chaser. The leader would end alone, so it gets as many as all."""
+        share = len(chasers)
+        legs = [_Leg(leader, self.tolerance, len(leader.history) + share * sweeps, share * TURN)]
+        legs += [_Leg(a, self.screening, len(a.history) + sweeps, TURN) for a in chasers]
+        self._run(legs, len(legs), stage)
+
+    def hopeful(self, ascents: Iterable[Ascent], leader: Ascent) -> list[Ascent]:
+        """The others that still climb, and fast enough to reach it. The highest come first."""
+
+        def hope(ascent: Ascent) -> Merit:
+            (soundness, value), history = self.merit(ascent), ascent.history
+            return soundness, value + HOPE * (value - history[len(history) // 2])
+
+        able = [a for a in ascents if a is not leader and a.sweeps_left and not a.converged]
+        goal = self.merit(leader)
+        return sorted((a for a in able if hope(a) >= goal), key=self.merit, reverse=True)
+
+    def heat(self, starts: Iterable[Ascent], count: int) -> list[Ascent]:
+        """Where they ended or were dropped. Later ones are drawn while the first climb."""
+        (starts, drawn), sweeps = tee(starts), self.allowance
+        self._run((_Leg(a, self.screening, sweeps, TURN) for a in starts), count, "Fitting")
+        ascents, sweeps = list(drawn), sweeps // 2
+        while chasers := self.hopeful(ascents, leader := max(ascents, key=self.merit)):
+            self.chase(leader, chasers, sweeps, "Fitting from the best starts")
+            sweeps += sweeps // 2
+        return ascents
+
+    def finish(self, ascents: Sequence[Ascent]) -> Ascent:
+        """The best of them, once each is at its top."""
+        legs = [_Leg(a, self.tolerance, len(a.history) + a.sweeps_left, TURN) for a in ascents]
+        self._run(legs, len(legs), "Finishing the fit")
+        return max(ascents, key=self.merit)

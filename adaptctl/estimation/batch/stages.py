@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from adaptctl.arrays import Floats
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
 from adaptctl.inference.log import Log, commonest_control
 from adaptctl.inference.staged import StagedInference
@@ -36,17 +35,9 @@ def stages_for(
     )
 
 
-def _per_stage(by_state: Floats, stages: Stages) -> Floats:
-    """With the same mean stays, as far as so many stages allow."""
-    still = np.eye(len(stages.counts))
-    leaving = 1 - by_state.diagonal(0, 1, 2)[..., None]
-    pace = np.minimum(stages.passed, SURE / leaving.clip(1e-300))
-    return np.where(stages.passed > 1, still + (by_state - still) * pace, by_state)
-
-
 def _restaged(fit: BatchFit, stages: Stages) -> Model:
     moves = fit.stages.slowed(fit.model.transition) if fit.stages else fit.model.transition
-    parameters = fit.model.parameters._replace(transition=_per_stage(moves, stages))
+    parameters = fit.model.parameters._replace(transition=stages.quickened(moves, SURE))
     return fit.model.with_parameters(parameters)
 
 

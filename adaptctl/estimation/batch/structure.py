@@ -1,6 +1,6 @@
 """Structure without matrices: a chain, ends, resets, continuous time, stages and offsets."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from adaptctl.arrays import Floats, Int32s
 from adaptctl.errors import InputError
-from adaptctl.estimation.batch.cores import sweeping_map
+from adaptctl.estimation.batch.cores import Sweepers, Swept
 from adaptctl.estimation.batch.fit import BatchFit, fit_from
 from adaptctl.estimation.batch.settings import FitSettings
 from adaptctl.estimation.batch.stages import (
@@ -247,11 +247,11 @@ def _fit_chain(start: Model, log: Log, settings: FitSettings, progress: Progress
     emissions = [_emission_given(start, log, _segments(start, log, p), once) for p in powers]
     inference = Inference(log, start.parameters)
 
-    def fitted(own: Inference, emission: Floats, swept: Callable[[], None]) -> BatchFit:
+    def fitted(own: Inference, emission: Floats, swept: Swept) -> BatchFit:
         first = start.with_parameters(start.parameters._replace(emission=emission))
         return replace(fit_from(first, own, once, lambda *_: swept()), inference=inference)
 
-    best, *others = fits = sweeping_map(fitted, inference, emissions, progress, "Fitting")
+    best, *others = fits = Sweepers(inference, progress).map(fitted, emissions, "Fitting")
     for fit in others:
         best = fit if fit.log_likelihood > best.log_likelihood + 1e-3 else best
     return replace(best, reached=[fit.log_likelihood for fit in fits])

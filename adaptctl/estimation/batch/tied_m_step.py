@@ -38,9 +38,9 @@ class TiedUpdates(Updates):
         self._theta = theta = theta.nearest(entries, weights)
         return self.point(theta.unpack(theta.pack()), initial)
 
-    def step(self, point: Point, expected: Expectation) -> tuple[Floats, Floats]:
+    def step(self, point: Point, expected: Expectation) -> tuple[Floats, Floats, Floats]:
         """From the point that `point_at` gave last."""
-        targets, information = super().step(point, expected)
+        before, targets, information = super().step(point, expected)
         theta, moves = self._theta, self.moves(point, expected)
         self._visits = np.append(moves.sum(axis=2), expected.emission.visits)[theta.rows] + IDLE
         slopes, entries = self.slopes(point, expected), flatten(point.parameters)
@@ -52,9 +52,10 @@ class TiedUpdates(Updates):
         slopes = slopes - chances * (total / mass.clip(1e-300))[theta.laws]
         moved = theta.newton_step(slopes, self._visits * theta.information)
         there = self.coordinates(Point(moved.unpack(moved.pack()), point.initial))
-        targets[: entries.size] = there[: entries.size]
-        information[: entries.size] *= theta.learned
-        return targets, information
+        tied = self.entries < entries.size  # all but the first state's
+        targets[tied] = there[tied]
+        information[tied] *= theta.learned[self.entries[tied]]
+        return before, targets, information
 
     def fitted(self, point: Point) -> Model:
         model = self._theta.nearest(flatten(point.parameters)).model
