@@ -173,11 +173,13 @@ def sweeps(height: int, width: int) -> Sweeps:
         slopes: Floats,
         weights: Floats,
         targets: Int32s,
+        kept: float,
     ) -> None:
         """Add d log-likelihood / dA to `slopes`, and row t's belief to weights[targets[t]].
 
         work[0] is beta, and starts as 1 / sum(x[-1]) so that x . beta = 1 throughout. tiles[0] is
-        as `forward` left it, and `order` sorts the rows of each stretch by their moves.
+        as `forward` left it, and `order` sorts the rows of each stretch by their moves. With
+        `kept` 0 and not 1, a belief replaces what was there, so `weights` may be `b` itself.
         """
         n = width if width < WIDEST else x.shape[1]
         beta = ahead = load(work, (0, 0), width)
@@ -189,9 +191,9 @@ def sweeps(height: int, width: int) -> Sweeps:
             for j in range(0, n, width):
                 beta = beta if width <= NARROW else load(work, (0, j), width)
                 after = load(x, (t + 1, j), width)
-                store(weights, (k, j), load(weights, (k, j), width) + after * beta)
                 # Left alone, the beta of a state that cannot be reached may overflow.
                 ahead = where_above(after, 0.0, load(b, (y, j), width) * scales[t], 0.0) * beta
+                store(weights, (k, j), load(weights, (k, j), width) * kept + after * beta)
                 if width > NARROW:
                     store(aheads, (own, j), ahead)
             if width <= NARROW:

@@ -130,7 +130,9 @@ class Inference:
 
     @cached_property
     def _weights(self) -> Floats:
-        return aligned_zeros(*self._likelihoods.shape)
+        """Where no symbol recurs, they replace the likelihoods, which spares the cache a table."""
+        once = np.array_equal(self.evidence.symbols, np.arange(len(self.evidence)))
+        return self._likelihoods if once else aligned_zeros(*self._likelihoods.shape)
 
     def log_likelihood(self, parameters: Parameters, initial: Floats) -> float:
         """-inf for a log that is impossible."""
@@ -168,7 +170,6 @@ class Inference:
         return path
 
     def expect(self, parameters: Parameters, initial: Floats) -> Expectation:
-        self._weights.fill(0.0)
         smooth = self._count if self._observed else self._smooth
         value, counts = smooth(parameters, initial, self.evidence.symbols, self._weights)
         counts = counts if self._passage is None else self._passage.counts(counts)
@@ -232,7 +233,7 @@ class Inference:
     def _smooth(
         self, parameters: Parameters, initial: Floats, targets: Int32s, weights: Floats
     ) -> tuple[float, Floats]:
-        """The log-likelihood and expected moves. Row t's belief joins weights[targets[t]]."""
+        """The log-likelihood and expected moves. weights[k] sums the beliefs with target k."""
         matrices, n = self._matrices(parameters, initial), self.size
         (x, scales), moves = self._filters, self._moves
         transposed, counts, work = self._transposed, self._counts, self._work
@@ -241,14 +242,17 @@ class Inference:
         value = self._forward(parameters, matrices, x, scales)
         if math.isnan(value):
             value, log_x = self._log_forward(parameters, matrices)
-            work[0, :n] = np.exp(log_x[-1])
+            work[0, :n], weights[...] = np.exp(log_x[-1]), 0.0
             log_backward(self._log_matrices(matrices), moves, targets, log_x, work, counts, weights)
         else:
             transposed[...] = matrices.transpose(0, 2, 1)
             work[0] = 1 / x[-1].sum()
             b, symbols = self._likelihoods, self.evidence.symbols
             chain = transposed, self._tiles, moves, self._order
-            self._sweeps.backward(*chain, b, symbols, x, scales, work, counts, weights, targets)
+            if kept := weights is not b:
+                weights.fill(0.0)
+            sums = counts, weights, targets, float(kept)
+            self._sweeps.backward(*chain, b, symbols, x, scales, work, *sums)
             counts *= matrices
         return value, counts[:, :n, :n].copy()
 
@@ -263,6 +267,7 @@ class Inference:
         terms = log_a.ravel()[steps] + self.evidence.log_likelihoods(parameters)[targets, states]
         if terms.min() == -np.inf:
             raise impossible_row(self.log, int(terms.argmin()))
+        weights.fill(0.0)
         np.add.at(weights, (targets, states), 1.0)
         counts = np.bincount(steps, minlength=log_a.size).reshape(log_a.shape)
         return float(terms.sum()), counts.astype(float)

@@ -72,7 +72,7 @@ def test_hopeless_starts_are_dropped_and_the_best_is_finished(monkeypatch):
     monkeypatch.setattr(split_merge, "PATIENCE", 0)
     whole = fitted()
     monkeypatch.setattr(race, "ALLOWANCE", 0)
-    monkeypatch.setattr(race, "FEWEST_SWEEPS", 12)
+    monkeypatch.setattr(race, "FEWEST_SWEEPS", 20)
     raced = fitted()
     assert raced.converged and (np.subtract(raced.restarts, whole.restarts) < -0.1).sum() > 1
     assert raced.log_likelihood == pytest.approx(whole.log_likelihood, abs=1e-4)

@@ -70,7 +70,7 @@ def _moved(best: Ascent, rng: np.random.Generator) -> Point:
     outputs[:, s] += shift
     outputs[:, j] -= shift
     if updates.start.outputs:
-        outputs[...] = np.sqrt(outputs**2 + BLUR / outputs.shape[2])
+        outputs[...] = np.sqrt(outputs**2 + BLUR / len(updates.start.outputs))
     return updates.point_at(coordinates)
 
 
