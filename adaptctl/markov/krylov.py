@@ -107,13 +107,17 @@ def _gmres(apply: Step, x: Floats, goal: float, most: float) -> tuple[int, float
     hessenberg = np.zeros((len(basis), len(basis) - 1))
     length = math.sqrt(x @ x)
     np.divide(x, length, out=basis[0])
+    normal = np.eye(1, len(basis))[0]  # to the system's columns: the residual is 1 / its length
     for k in range(1, len(basis)):
         _extend(basis, hessenberg, k - 1, apply)
-        system, wanted = np.eye(k + 1, k) - hessenberg[: k + 1, :k], np.eye(k + 1)[0]
-        weights = np.linalg.lstsq(system, wanted, rcond=1e-14)[0]
-        gain = float(np.linalg.norm(system @ weights - wanted))
-        if gain <= goal or hessenberg[k, k - 1] < 1e-14:
+        if hessenberg[k, k - 1] < 1e-14:
             break
+        normal[k] = (normal[k - 1] - normal[:k] @ hessenberg[:k, k - 1]) / hessenberg[k, k - 1]
+        if goal * math.sqrt(normal @ normal) >= 1:
+            break
+    system, wanted = np.eye(k + 1, k) - hessenberg[: k + 1, :k], np.eye(k + 1)[0]
+    weights = np.linalg.lstsq(system, wanted, rcond=1e-14)[0]
+    gain = float(np.linalg.norm(system @ weights - wanted))
     np.dot(length * weights, basis[:k], out=x)
     return k, gain
 

@@ -20,7 +20,8 @@ from adaptctl.planning.long_run.joint_chain import fits, used_edges
 from adaptctl.planning.long_run.point_based import back_up
 from adaptctl.planning.long_run.problem import LongRunProblem
 from adaptctl.planning.long_run.process import in_any
-from adaptctl.planning.long_run.survey import Survey, survey
+from adaptctl.planning.long_run.survey import Survey, stake_of, survey
+from adaptctl.planning.long_run.unstored_chain import UnstoredChain, unstored
 from adaptctl.planning.long_run.work import WorkCounter
 
 ROUND_OFF = 1e-11  # in units
@@ -38,17 +39,29 @@ class Candidate:
     value: float
     exact: bool
     work: WorkCounter
+    chain: UnstoredChain | None = None  # if it was solved so
 
     @classmethod
-    def of(cls, problem: LongRunProblem, graph: PolicyGraph, work: WorkCounter) -> "Candidate":
+    def of(
+        cls, problem: LongRunProblem, graph: PolicyGraph, work: WorkCounter, bar: float = math.inf
+    ) -> "Candidate":
+        """A value above `bar` need not be exact."""
         graph = graph.minimised()
         if not fits(problem, graph):
             return cls(problem, graph, math.inf, False, work)
+        if problem.is_stationary and (
+            chain := unstored(problem, graph, work, bar + ROUND_OFF * problem.unit)
+        ):
+            return cls(problem, graph, chain.value, chain.exact, work, chain)
         return cls(problem, graph, *value_of(problem, graph, work), work)
 
     @cached_property
     def survey(self) -> Survey:
-        return survey(self.problem, self.graph, self.work)
+        return survey(self.problem, self.graph, self.work, self.chain)
+
+    @property
+    def stake(self) -> float:
+        return stake_of(self.problem, self.graph, self.value, self.work, self.chain)
 
     def beats(self, other: "Candidate") -> bool:
         """On a tie the smaller graph wins."""
@@ -65,8 +78,8 @@ class Candidate:
         graph = PolicyGraph(nodes.control, nodes.successor, best_start(problem, vectors), vectors)
         return graph, nodes.q.min(axis=1)
 
-    def restricted(self, kept: Bools) -> "Candidate":
-        return Candidate.of(self.problem, self._among(kept), self.work)
+    def restricted(self, kept: Bools, bar: float) -> "Candidate":
+        return Candidate.of(self.problem, self._among(kept), self.work, bar)
 
     def _among(self, kept: Bools) -> PolicyGraph:
         """Only the edges to lost nodes, and those that the model never takes, are chosen anew."""
@@ -79,12 +92,18 @@ class Candidate:
     def trimmed(self) -> "Candidate":
         """Without the nodes that the model never reaches, and so at the same value."""
         graph = self._among(self.in_use).minimised()
-        return replace(self, graph=graph) if fits(self.problem, graph) else self
+        if not fits(self.problem, graph):
+            return self
+        chain = unstored(self.problem, graph, self.work)
+        return replace(
+            self, graph=graph, chain=chain if chain and (chain.exact or not self.exact) else None
+        )
 
     @cached_property
     def values(self) -> Floats:
         """(nodes, nodes): of each node, at the belief of each."""
-        self.work.add(0, self.graph.nodes * int(np.count_nonzero(self.survey.beliefs)))
+        entries = self.graph.nodes * int(np.count_nonzero(self.survey.beliefs))
+        self.work.add(entries / 4, entries * math.isfinite(self.problem.gamma))
         values = at_laws(self.survey.beliefs, self.survey.vectors, self.problem.gamma)
         return np.minimum(values, HUGE)
 
@@ -111,7 +130,7 @@ def polished(best: Candidate, limit: float, thorough: bool = False) -> Candidate
         if best.work.spent > limit or not fits(best.problem, best.graph):
             break
         graphs = _neighbours(best, thorough)
-        tried = (Candidate.of(best.problem, graph, best.work) for graph in graphs)
+        tried = (Candidate.of(best.problem, graph, best.work, best.value) for graph in graphs)
         if (better := next((one for one in tried if one.beats(best)), None)) is None:
             break
         best = better

@@ -38,6 +38,8 @@ def equivalents(first: Ints, law: Floats, outcomes: Floats, gamma: float) -> tup
 
 def at_laws(laws: Floats, vectors: Floats, gamma: float) -> Floats:
     """CE of each vector (V, N) under each distribution (K, N), as (K, V)."""
+    if math.isinf(gamma) and np.isfinite(vectors).all():
+        return laws @ vectors.T
     row, state = np.nonzero(laws)
     first = np.searchsorted(row, np.arange(len(laws) + 1))
     law = laws[row, state]

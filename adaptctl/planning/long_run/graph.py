@@ -33,12 +33,11 @@ class PolicyGraph:
 
     def reachable(self) -> "PolicyGraph":
         """The nodes that the start leads to, in the order in which they are met."""
-        order, seen = [self.start], np.arange(self.nodes) == self.start
+        order, seen, successor = [self.start], {self.start}, self.successor.tolist()
         for node in order:
-            after = self.successor[node]
-            if (new := after[~seen[after]]).size:
-                order += dict.fromkeys(new.tolist())
-                seen[new] = True
+            new = [after for after in dict.fromkeys(successor[node]) if after not in seen]
+            order += new
+            seen.update(new)
         number = np.zeros(self.nodes, np.int64)
         number[order] = np.arange(len(order))
         return self._renumbered(np.array(order), number)

@@ -4,7 +4,8 @@
 
 The corners take the rest, and a point's profit is what its value exceeds theirs by. The simplex
 method's first pivot gives the sawtooth bound. Any feasible lam is valid, so it may stop early,
-and feasibility is checked afterwards in every coordinate, however small.
+and feasibility is checked afterwards in every coordinate, however small. A pivot changes the
+tableau by an outer product. Only those are kept, and only the pivot's row and column are formed.
 """
 
 import math
@@ -13,9 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl._numba.jit import inner, kernel
+from adaptctl._numba.simd import (
+    aligned_zeros,
+    filled,
+    greater,
+    lesser,
+    load,
+    smallest,
+    store,
+    where_above,
+)
 from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.long_run.point_based import FLOOR, Tilt, new_tilt, predict, tilt_moves
 from adaptctl.planning.long_run.problem import StepTables
+from adaptctl.planning.long_run.sweeps import LANES, first_up_to, padded
 from adaptctl.planning.long_run.work import WorkCounter
 
 GRAIN = 1e-12  # a rest below this share of its coordinate is round-off
@@ -37,16 +49,18 @@ class SplitRows(NamedTuple):
 class Simplex(NamedTuple):
     image: Floats  # (N,)
     held: Ints  # the states in the image
-    column: Ints  # by column of the tableau: its point
-    scale: Floats  # by column
-    tableau: Floats  # (N + 1, columns + 1), flat: the profits come last, and so do the limits
-    basic: Ints  # by row: its column, or -1 for a slack
+    inverse: Floats  # by row: of the image
+    scale: Floats  # by point: what brings its column's entries into [0, 1]
+    prices: Floats  # by place in the tableau: the reduced profit, negated
+    limits: Floats  # by row
+    down: Floats  # (pivots, N): each pivot takes outer(down, across) from the tableau
+    across: Floats  # (pivots, points)
+    basic: Ints  # by row: its point, or -1 for a slack
     free: Ints  # by place in the tableau: likewise
     used: Floats  # (N,)
     shares: Floats  # by corner and point, summed over the outputs
     corner: Floats  # (N,)
-    size: Ints  # by point: the number of its states
-    peak: Ints  # by point: its likeliest state
+    size: Floats  # by point: the number of its states
 
 
 def interpolate(
@@ -66,24 +80,29 @@ def interpolate(
         np.zeros((rows, outputs)),
         np.full((rows, outputs), -1),
     )
+    width = padded(count, LANES)
+    by_state, profits = aligned_zeros(states, width), np.zeros(width)
+    by_state[:, :count], profits[:count] = points.T, profit
     simplex = Simplex(
-        np.zeros(states),
-        np.empty(states, np.int64),
-        np.empty(count, np.int64),
-        np.empty(count),
-        np.empty((states + 1) * (count + 1)),
-        np.empty(states, np.int64),
-        np.empty(count, np.int64),
-        np.empty(states),
-        np.zeros(size),
-        np.zeros(states),
-        np.count_nonzero(points, axis=1),
-        points.argmax(axis=1),
+        image=np.zeros(states),
+        held=np.empty(states, np.int64),
+        inverse=np.empty(states),
+        scale=aligned_zeros(width),
+        prices=aligned_zeros(width),
+        limits=np.empty(states),
+        down=np.empty((MAX_PIVOTS, states)),
+        across=aligned_zeros(MAX_PIVOTS, width),
+        basic=np.empty(states, np.int64),
+        free=np.empty(count, np.int64),
+        used=np.empty(states),
+        shares=np.zeros(size),
+        corner=np.zeros(states),
+        size=np.count_nonzero(by_state, axis=0).astype(float),
     )
     # Rounding a weight down is safe for the risk-averse, and rounding it up for the others.
     floor = 0.0 if 0 < steps.gamma < math.inf else FLOOR
-    tilt, by_state = new_tilt(steps, states), np.ascontiguousarray(points.T)
-    work.add(_split(steps, tilt, simplex, points, by_state, profit, worth, floor, found))
+    tilt = new_tilt(steps, states)
+    work.add(_split(steps, tilt, simplex, points, by_state, profits, worth, floor, found))
     end = found.first[-1]
     return found._replace(target=found.target[:end], law=found.law[:end])
 
@@ -98,83 +117,76 @@ def _shown(steps: StepTables) -> Ints:
 
 
 @inner
-def _set_up(s: Simplex, by_state: Floats, profit: Floats, rows: int) -> int:
-    """The tableau of the points that fit in the image, with entries scaled to [0, 1]."""
-    columns, states = 0, s.image.size
-    for k in range(profit.size):
-        fits = profit[k] > 0.0 and s.size[k] <= rows and s.image[s.peak[k]] > 0.0
-        if fits and rows < states:
-            inside = 0
-            for r in range(rows):
-                inside += by_state[s.held[r], k] > 0.0
-            fits = inside == s.size[k]
-        if fits:
-            s.column[columns], s.scale[columns], s.free[columns] = k, 0.0, columns
-            columns += 1
-    width, scale = columns + 1, s.scale
+def _set_up(s: Simplex, by_state: Floats, profit: Floats, rows: int) -> None:
+    """Points that do not fit in the image get an empty column."""
     for r in range(rows):
-        line, shares = s.tableau[r * width :], by_state[s.held[r]]
-        inverse = 1.0 / max(s.image[s.held[r]], 1e-300)
-        for c in range(columns):
-            line[c] = shares[s.column[c]] * inverse
-        for c in range(columns):
-            scale[c] = max(scale[c], line[c])
-        line[columns], s.basic[r] = 1.0, -1
-    for c in range(columns):
-        scale[c], s.tableau[rows * width + c] = 1.0 / scale[c], profit[s.column[c]]
-    for r in range(rows + 1):
-        line = s.tableau[r * width :]
-        for c in range(columns):
-            line[c] *= scale[c]
-    s.tableau[rows * width + columns] = 0.0
-    return columns
+        s.inverse[r], s.limits[r], s.basic[r] = 1.0 / max(s.image[s.held[r]], 1e-300), 1.0, -1
+    for k in range(s.free.size):
+        s.free[k] = k
+    for first in range(0, s.free.size, LANES):
+        most, lacking = filled(0.0, LANES), load(s.size, (first,), LANES)
+        for r in range(rows):
+            shares = load(by_state, (s.held[r], first), LANES)
+            most = greater(shares * s.inverse[r], most)
+            lacking = lacking - where_above(shares, 0.0, 1.0, 0.0)
+        profits = load(profit, (first,), LANES)
+        scale = where_above(profits, 0.0, where_above(lacking, 0.0, 0.0, 1.0 / most), 0.0)
+        store(s.scale, (first,), scale)
+        store(s.prices, (first,), 0.0 - scale * profits)
 
 
 @inner
-def _maximise(s: Simplex, rows: int, columns: int) -> int:
+def _maximise(s: Simplex, by_state: Floats, rows: int) -> int:
     """Dantzig's rule on the condensed tableau. Returns the number of pivots."""
-    width, tableau = columns + 1, s.tableau
-    profits = tableau[rows * width :]
+    gained = 0.0
     for pivots in range(MAX_PIVOTS):
-        enters, most = -1, -1e-11 * profits[columns]
-        for c in range(columns):
-            if profits[c] > most:
-                enters, most = c, profits[c]
-        leaves, least = -1, math.inf
-        for r in range(rows if enters >= 0 else 0):
-            entry = tableau[r * width + enters]
-            if entry > LEAST_PIVOT and tableau[r * width + columns] < least * entry:
-                leaves, least = r, tableau[r * width + columns] / entry
+        lows = filled(0.0, LANES)
+        for first in range(0, s.free.size, LANES):
+            lows = lesser(load(s.prices, (first,), LANES), lows)
+        price = smallest(lows)
+        if not price < -1e-11 * gained:
+            return pivots
+        enters, down = first_up_to(s.prices, price), s.down[pivots]
+        for r in range(rows):
+            down[r] = by_state[s.held[r], enters] * s.inverse[r] * s.scale[enters]
+        for k in range(pivots):
+            earlier, share = s.down[k], s.across[k, enters]
+            for r in range(rows):
+                down[r] -= earlier[r] * share
+        leaves, step = -1, math.inf
+        for r in range(rows):
+            if down[r] > LEAST_PIVOT and s.limits[r] < step * down[r]:
+                leaves, step = r, s.limits[r] / down[r]
         if leaves < 0:
             return pivots
-        pivot = tableau[leaves * width :]
-        inverse, pivot[enters] = 1.0 / pivot[enters], 1.0
-        for c in range(width):
-            pivot[c] *= inverse
-        for r in range(rows + 1):
-            line = tableau[r * width :]
-            if r != leaves and line[enters] != 0.0:
-                factor, line[enters] = line[enters], 0.0
-                for c in range(width):
-                    line[c] -= factor * pivot[c]
+        inverse = 1.0 / down[leaves]
+        for first in range(0, s.free.size, LANES):
+            line = load(by_state, (s.held[leaves], first), LANES) * s.inverse[leaves]
+            line = line * load(s.scale, (first,), LANES)
+            for k in range(pivots):
+                line = line - s.down[k, leaves] * load(s.across, (k, first), LANES)
+            store(s.across, (pivots, first), line * inverse)
+            store(s.prices, (first,), load(s.prices, (first,), LANES) - line * (price * inverse))
+        for r in range(rows):
+            s.limits[r] -= down[r] * step
+        s.limits[leaves], s.prices[enters] = step, -price * inverse
+        s.across[pivots, enters], down[leaves] = 1.0 + inverse, down[leaves] - 1.0
         s.basic[leaves], s.free[enters] = s.free[enters], s.basic[leaves]
+        gained -= price * step
     return MAX_PIVOTS
 
 
 @inner
-def _share_out(
-    s: Simplex, points: Floats, worth: Floats, rows: int, columns: int
-) -> tuple[float, int]:
+def _share_out(s: Simplex, points: Floats, worth: Floats, rows: int) -> tuple[float, int]:
     """Add the solution to `shares`, shrunk until it fits, and empty the image."""
-    states, limits, shrink, told = s.image.size, s.tableau[columns:], 1.0, 0.0
+    states, shrink, told = s.image.size, 1.0, 0.0
     for r in range(rows):
         s.used[r] = 0.0
     for b in range(rows):
-        c, amount = s.basic[b], limits[b * (columns + 1)]
-        amount = amount * s.scale[c] if c >= 0 and amount > GRAIN / 16 else 0.0
-        limits[b * (columns + 1)] = amount
+        k, amount = s.basic[b], s.limits[b]
+        s.limits[b] = amount = amount * s.scale[k] if k >= 0 and amount > GRAIN / 16 else 0.0
         for r in range(rows if amount > 0.0 else 0):
-            s.used[r] += amount * points[s.column[c], s.held[r]]
+            s.used[r] += amount * points[k, s.held[r]]
     for r in range(rows):
         if s.used[r] * shrink > s.image[s.held[r]]:
             shrink = s.image[s.held[r]] / s.used[r]
@@ -185,7 +197,7 @@ def _share_out(
             part, amount = s.held[r], s.image[s.held[r]] - shrink * s.used[r]
             amount, s.image[part] = amount if amount > GRAIN * s.image[part] else 0.0, 0.0
         else:
-            part, amount = states + s.column[max(s.basic[r], 0)], shrink * limits[r * (columns + 1)]
+            part, amount = states + s.basic[r], shrink * s.limits[r]
         if amount > 0.0:
             s.shares[part] += amount
             told += amount * worth[part]
@@ -223,10 +235,11 @@ def _split(
                     s.image[j] += mass
             operations += steps.begin[u + 1] - steps.begin[u]
             if rows:
-                columns = _set_up(s, by_state, profit, rows)
-                pivots = _maximise(s, rows, columns)
-                found.told[row, y], found.main[row, y] = _share_out(s, points, worth, rows, columns)
-                operations += (pivots + 6) * (rows + 4) * (columns + 24) // 3 + 2 * profit.size
+                _set_up(s, by_state, profit, rows)
+                pivots = _maximise(s, by_state, rows)
+                found.told[row, y], found.main[row, y] = _share_out(s, points, worth, rows)
+                operations += (rows + (pivots + 4) ** 2 // 4) * profit.size // 3
+                operations += (pivots + 2) * (8 * rows + 100)
         total = 0.0
         for k in range(size):
             total += s.shares[k]

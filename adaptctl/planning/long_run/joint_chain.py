@@ -26,13 +26,17 @@ def footprints(problem: LongRunProblem, control: Ints, successors: Ints) -> Ints
     return entries + np.diff(problem.begin)[control] * problem.outputs // 16 + 8 * problem.states
 
 
-def fits(problem: LongRunProblem, graph: PolicyGraph, most: float = MAX_ENTRIES) -> bool:
-    """One node always fits, and so does the policy of a fully observed model."""
+def footprint(problem: LongRunProblem, graph: PolicyGraph) -> int:
     ordered = np.sort(graph.successor[:, :MISSING], axis=1)
     successors = 1 + np.count_nonzero(np.diff(ordered, axis=1), axis=1)
+    return int(footprints(problem, graph.control, successors).sum())
+
+
+def fits(problem: LongRunProblem, graph: PolicyGraph, most: float = MAX_ENTRIES) -> bool:
+    """One node always fits, and so does the policy of a fully observed model."""
     if graph.nodes <= problem.controls and (graph.nodes == 1 or problem.revealed is not None):
         return True
-    return bool(footprints(problem, graph.control, successors).sum() <= most)
+    return footprint(problem, graph) <= most
 
 
 def chain_of(

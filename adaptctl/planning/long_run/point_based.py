@@ -14,9 +14,20 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl._numba.jit import inner, kernel
+from adaptctl._numba.simd import aligned_zeros, filled, lesser, load, smallest, store
 from adaptctl.arrays import Floats, Ints
+from adaptctl.markov.chain import Indices
 from adaptctl.planning.long_run.certainty import equivalent, from_utility, utility
 from adaptctl.planning.long_run.problem import LongRunProblem, StepTables
+from adaptctl.planning.long_run.sweeps import (
+    LANES,
+    Sweep,
+    first_up_to,
+    new_sweep,
+    padded,
+    sweep_back,
+    sweep_work,
+)
 from adaptctl.planning.long_run.work import WorkCounter
 
 FLOOR = 1e-100  # keeps what is possible from underflowing
@@ -26,6 +37,8 @@ TIE = 1e-10  # in units
 MAX_OPERATIONS = 2e9
 MAX_SWEEPS = 64
 FREE = -1
+WIDE = 2 * LANES  # vectors scored at a time
+SWEPT = 0.01  # of the spread of the gains: a sweep that changes less is the last
 
 
 class NodeTable(NamedTuple):
@@ -51,14 +64,17 @@ class Tilt(NamedTuple):
 class Scratch(NamedTuple):
     uniform: Floats  # (N,)
     least: Floats  # (N,)
-    regret: Floats  # (N, columns): utilities of the distinct vectors, above `least`
+    regret: Floats  # (N, columns + WIDE): utilities of the distinct vectors, above `least`
     owner: Ints  # by column: its vector
     column: Ints  # by vector
     scores: Floats  # by column
     live: Ints  # the arrivals that have mass
+    weights: Floats  # of those that can show one output
+    states: Indices  # and theirs
     choice: Ints  # (P, M + 1) successors at one point
     default: Ints  # (P, M + 1) successors from the uniform belief, for outputs a point rules out
     digest: Ints  # (K,)
+    order: Ints  # the distinct nodes, by control
 
 
 def new_tilt(steps: StepTables, states: int) -> Tilt:
@@ -120,16 +136,20 @@ def _run(
     scratch = Scratch(
         np.full(states, 1 / states),
         np.empty(states),
-        np.empty((states, columns)),
+        aligned_zeros(states, padded(columns, WIDE)),
         np.arange(columns),
         np.arange(columns),
-        np.empty(columns),
+        aligned_zeros(padded(columns, WIDE)),
         np.empty(len(steps.state), np.int64),
+        np.empty(len(steps.state)),
+        np.empty(len(steps.state), np.uint32),
         np.empty((controls, width), np.int64),
         np.empty((controls, width), np.int64),
         np.empty(count, np.int64),
+        np.empty(count, np.int64),
     )
-    state = (steps, new_tilt(steps, states), scratch, nodes, np.array(points, float, order="C"))
+    tilt, sweep = new_tilt(steps, states), new_sweep(steps, states, columns)
+    state = (steps, tilt, scratch, sweep, nodes, np.array(points, float, order="C"))
     operations, settled = _iterate(
         *state, control is not None, len(vectors), float(tie), int(backups), float(tolerance)
     )
@@ -152,15 +172,22 @@ def tilt_moves(steps: StepTables, later: Floats, floor: float, tilt: Tilt) -> No
 @inner
 def predict(steps: StepTables, tilt: Tilt, sigma: Floats, u: int, floor: float) -> float:
     """Write the mass of each arrival after control u, and return CE of the move."""
-    states = sigma.size
+    states, arrivals = sigma.size, steps.begin[u + 1] - steps.begin[u]
     value = equivalent(sigma, tilt.offset[u * states :], steps.gamma, floor, tilt.weights)
     for a in range(steps.begin[u], steps.begin[u + 1]):
         tilt.mass[a] = 0.0
     for i in range(states):
         weight = tilt.weights[i]
         if weight > 0.0:
-            for move in range(steps.first[u * states + i], steps.first[u * states + i + 1]):
-                tilt.mass[steps.arrival[move]] += weight * tilt.law[move]
+            row = u * states + i
+            first, end = np.uint64(steps.first[row]), np.uint64(steps.first[row + 1])
+            if steps.first[row + 1] - steps.first[row] == arrivals:  # all of them, in order
+                mass, law = tilt.mass[steps.begin[u] :], tilt.law[first:]
+                for a in range(arrivals):
+                    mass[a] += weight * law[a]
+            else:
+                for move in range(first, end):
+                    tilt.mass[np.uint64(steps.arrival[move])] += weight * tilt.law[move]
     return value
 
 
@@ -175,32 +202,26 @@ def _successors(
             s.live[live] = a
             live += 1
     for y in range(chosen.size):
-        total = 0.0
+        total, shown = 0.0, 0
         for a in s.live[:live]:
             if steps.emission[a, y] > 0.0:
-                weight, regret = (
-                    max(mass[a] * steps.emission[a, y], 1e-300),
-                    s.regret[steps.state[a]],
-                )
-                if total == 0.0:
-                    for k in range(columns):
-                        scores[k] = weight * regret[k]
-                else:
-                    for k in range(columns):
-                        scores[k] += weight * regret[k]
-                total += weight
-                operations += 6 + columns // 4
+                s.weights[shown] = weight = max(mass[a] * steps.emission[a, y], 1e-300)
+                s.states[shown] = steps.state[a]
+                total, shown = total + weight, shown + 1
         chosen[y] = FREE
-        if total > 0.0:
-            best, margin = 0, tie * total
-            bar = scores[0] - margin
-            for k in range(1, columns):
-                if scores[k] < bar:
-                    best, bar = k, scores[k] - margin
+        if shown:
+            lows = filled(math.inf, WIDE)
+            for first in range(0, columns, WIDE):
+                sums = filled(0.0, WIDE)
+                for k in range(shown):
+                    sums += s.weights[k] * load(s.regret, (s.states[k], np.uint64(first)), WIDE)
+                store(scores, (np.uint64(first),), sums)
+                lows = lesser(sums, lows)
+            best = first_up_to(scores, smallest(lows) + tie * total)
             chosen[y] = s.owner[best]
             mean += scores[best] if y < chosen.size - 1 else 0.0
-            operations += 20 + columns
-    return mean, operations + live * chosen.size
+            operations += 60 + (shown + 2) * (columns + 2 * WIDE) // 8
+    return mean, operations + 3 * live * chosen.size
 
 
 @inner
@@ -225,7 +246,7 @@ def _choose(
                 tilt.mass[a] += SURPRISE
             chosen = s.default[u] if k < 0 else s.choice[u]
             mean, done = _successors(steps, tilt.mass, s, u, columns, tie, chosen)
-            operations += done + 12 * points.shape[1]
+            operations += done + 12 * points.shape[1] + steps.law.size // controls
             if k >= 0:
                 nodes.q[k, u] = value + from_utility(mean, steps.gamma)
                 best = u if nodes.q[k, u] < nodes.q[k, best] - tie else best
@@ -254,6 +275,7 @@ def _measure(steps: StepTables, s: Scratch, vectors: Floats, columns: int, ancho
         for k in range(columns):
             above = vectors[s.owner[k], j] - least if least < math.inf else 0.0
             s.regret[j, k] = utility(_discounted(above, steps.discount), steps.gamma)
+        store(s.regret, (j, columns), filled(math.inf, WIDE))  # lanes that run over never win
         s.least[j] = least
         shift = least if j == anchor and least < math.inf else shift
     for j in range(s.least.size):
@@ -267,24 +289,46 @@ def _discounted(value: float, discount: float) -> float:
 
 
 @inner
+def _line_up(s: Scratch, sweep: Sweep, nodes: NodeTable) -> int:
+    """The distinct nodes in order of their controls, and how many they are."""
+    count = 0
+    for u in range(len(s.choice)):
+        for k in range(nodes.twin.size):
+            if nodes.twin[k] == k and nodes.control[k] == u:
+                for y in range(sweep.successor.shape[1]):
+                    sweep.successor[count, y] = s.column[nodes.successor[k, y]]
+                s.order[count] = k
+                count += 1
+        sweep.begin[u + 1] = count
+    return count
+
+
+@inner
 def _update(
-    steps: StepTables, tilt: Tilt, s: Scratch, nodes: NodeTable, k: int, step: float, shift: float
-) -> None:
-    """Move node k's vector toward the backup of its successors' vectors."""
-    u, states, ahead = nodes.control[k], s.least.size, tilt.mass
-    for a in range(steps.begin[u], steps.begin[u + 1]):
-        total, regret = 0.0, s.regret[steps.state[a]]
-        for y in range(steps.emission.shape[1] - 1):
-            if steps.emission[a, y] > 0.0:
-                total += steps.emission[a, y] * regret[s.column[nodes.successor[k, y]]]
-        ahead[a] = total
-    for i in range(states):
-        row, total = u * states + i, 0.0
-        for move in range(steps.first[row], steps.first[row + 1]):
-            total += tilt.law[move] * ahead[steps.arrival[move]]
-        new, old = tilt.offset[row] + from_utility(total, steps.gamma), nodes.vectors[k, i] - shift
-        damped = step < 1.0 and max(new, old) < math.inf
-        nodes.vectors[k, i] = old + step * (new - old) if damped else new
+    steps: StepTables,
+    tilt: Tilt,
+    s: Scratch,
+    sweep: Sweep,
+    nodes: NodeTable,
+    columns: int,
+    step: float,
+    shift: float,
+) -> float:
+    """Move each vector toward the backup of its successors'. Return the spread of the changes."""
+    states, low, high = s.least.size, math.inf, -math.inf
+    sweep_back(steps, tilt.law, sweep, s.regret, columns)
+    for n in range(sweep.begin[-1]):
+        vector, offset = (
+            nodes.vectors[s.order[n]],
+            tilt.offset[nodes.control[s.order[n]] * states :],
+        )
+        for i in range(states):
+            new, old = offset[i] + from_utility(sweep.moved[i, n], steps.gamma), vector[i] - shift
+            if step < 1.0 and max(new, old) < math.inf:
+                low, high = min(low, new - old), max(high, new - old)
+                new = old + step * (new - old)
+            vector[i] = new
+    return high - low
 
 
 @inner
@@ -320,6 +364,7 @@ def _iterate(
     steps: StepTables,
     tilt: Tilt,
     s: Scratch,
+    lined: Sweep,
     nodes: NodeTable,
     points: Floats,
     hold: bool,
@@ -333,9 +378,8 @@ def _iterate(
     After any other, the first sweep chooses the successors again, among the new vectors. More
     sweeps follow only while the gains draw together: on a poor graph they would undo the backups.
     """
-    count, states = points.shape
-    anchor, operations, narrowest, sweeps = -1, 0, math.inf, 0
-    node_work = (steps.law.size + steps.emission.size) // len(s.choice) + 4 * states
+    states = points.shape[1]
+    anchor, operations, narrowest, sweeps, distinct = -1, 0, math.inf, 0, 0
     exponential = 1 if math.isinf(steps.gamma) else 10
     for backup in range(backups):
         sweep, settled = 0, False
@@ -353,12 +397,11 @@ def _iterate(
                 sweeps = min(3 * sweeps + 1, MAX_SWEEPS) if more else 1
                 narrowest = min(spread, narrowest)
             step = DAMPING if backup and sweep != 1 else 1.0
-            for k in range(count):
-                if nodes.twin[k] == k:
-                    _update(steps, tilt, s, nodes, k, step, shift)
-                    operations += 2 * node_work
+            distinct = _line_up(s, lined, nodes) if sweep < 3 else distinct
+            change = _update(steps, tilt, s, lined, nodes, columns, step, shift)
+            operations += sweep_work(steps, distinct) + 6 * distinct * states
             columns = _number_columns(s, nodes.twin)
-            sweep += 1
+            sweep = sweeps + 1 if sweep > 1 and change < SWEPT * narrowest else sweep + 1
         if settled or operations > MAX_OPERATIONS:
             return operations, settled
         anchor = 0

@@ -146,6 +146,19 @@ class LongRunProblem:
         return np.diff(ends), np.add.reduceat(shown, ends[:-1])
 
     @cached_property
+    def reach(self) -> int:
+        """The longest move, in the order of the states."""
+        return int(np.abs(self.observed.row % self.states - self.observed.target).max())
+
+    @cached_property
+    def closed_classes(self) -> int:
+        """Sets of states that no control leaves."""
+        seen = self.observed
+        label = seen.components(np.ones(len(seen.law), bool))
+        before, after = label[seen.row % self.states], label[seen.target]
+        return int(label.max()) + 1 - len(np.unique(before[before != after]))
+
+    @cached_property
     def inert(self) -> Bools:
         """By state: whether no control makes any difference from there on."""
         heads, shape = self.first[:-1], (self.controls, self.states)

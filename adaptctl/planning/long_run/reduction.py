@@ -35,23 +35,26 @@ class _Removals:
         self._by_distance = _order_of_removal(held.survey.visits[:, None] * self._distances)
         held.work.add(len(control) * CALL, 10 * rises.size)
 
-    def less(self, count: int) -> Candidate:
+    def less(self, count: int, bar: float = math.inf) -> Candidate:
         """With at least so many nodes fewer. Skipping nodes shortens a graph that counts."""
         ways = (False, True) if self._held.problem.outputs <= FEW_OUTPUTS else (False,)
-        merged = (self._merged(self._by_distance[:count], onward) for onward in ways)
-        return best_of(self._without(self._by_loss[:count]), *merged)
+        best = self._without(self._by_loss[:count], bar)
+        for onward in ways:
+            merged = self._merged(self._by_distance[:count], onward, min(bar, best.value))
+            best = best_of(best, merged)
+        return best
 
     def each_less_one(self, tries: int) -> list[Candidate]:
         others = self._losses + np.diag(np.full(len(self._losses), np.inf))
         cheapest = np.argsort(others.min(axis=1), kind="stable")
         return [self._without(lost) for lost in cheapest[:tries, None]] + [self.less(1)]
 
-    def _without(self, nodes: Ints) -> Candidate:
+    def _without(self, nodes: Ints, bar: float = math.inf) -> Candidate:
         kept = self._held.in_use
         kept[nodes] = False
-        return self._held.restricted(kept) if kept.any() else self._held
+        return self._held.restricted(kept, bar) if kept.any() else self._held
 
-    def _merged(self, nodes: Ints, onward: bool) -> Candidate:
+    def _merged(self, nodes: Ints, onward: bool, bar: float) -> Candidate:
         """Each of these nodes is replaced by the nearest other, or by its likeliest successor."""
         graph, heir = self._held.graph, np.arange(self._held.graph.nodes)
         lost = np.isin(heir, nodes)
@@ -59,7 +62,7 @@ class _Removals:
             heir = np.where(lost[heir], self._likeliest[heir], heir)
         heir = np.where(lost[heir], np.where(lost, np.inf, self._distances).argmin(axis=1), heir)
         graph = replace(graph, successor=heir[graph.successor], start=int(heir[graph.start]))
-        return Candidate.of(self._held.problem, graph.reachable(), self._held.work)
+        return Candidate.of(self._held.problem, graph.reachable(), self._held.work, bar)
 
     @cached_property
     def _likeliest(self) -> Ints:
@@ -90,7 +93,7 @@ def pruned(best: Candidate, allowed: float, limit: float) -> Candidate:
         smaller, removals, low, high = best, _Removals(best), 0, best.graph.nodes
         while high - low > 1 and best.work.spent < limit:
             middle = (low + high) // 2
-            if (tried := removals.less(middle)).value <= ceiling:
+            if (tried := removals.less(middle, ceiling)).value <= ceiling:
                 low, smaller, ceiling = middle, tried, min(ceiling, tried.value + allowed)
             else:
                 high = middle

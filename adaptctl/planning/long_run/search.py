@@ -28,7 +28,6 @@ from adaptctl.planning.long_run.relaxation import (
     with_corners,
     worth_of,
 )
-from adaptctl.planning.long_run.survey import stake_of
 from adaptctl.planning.long_run.unrolling import FEW_OUTPUTS, unrolled
 from adaptctl.planning.long_run.walks import digests, first_points, walked
 from adaptctl.planning.long_run.work import WorkCounter
@@ -81,7 +80,7 @@ class Bracket:
     ) -> None:
         self.problem, self.tolerance, self.work = problem, tolerance, work
         self.best, self.bound = first, -math.inf
-        self.stake = stake_of(problem, first.graph, first.value, work)
+        self.stake = first.stake
 
     @property
     def gap(self) -> float:
@@ -93,8 +92,7 @@ class Bracket:
 
     def offer(self, found: Candidate) -> None:
         if found is not self.best and found.beats(self.best):
-            self.best = found
-            self.stake = stake_of(self.problem, found.graph, found.value, self.work)
+            self.best, self.stake = found, found.stake
 
 
 class GapSearch(Bracket):
@@ -104,7 +102,7 @@ class GapSearch(Bracket):
         self._on_points = 0.0  # the work spent on plans and relaxations
         self._seed = self.best  # the last graph whose exact vectors a plan started from
         seen = unbiased(problem.observed, work).values
-        self.bound = hidden_start_bound(problem, seen, work)
+        self.bound = self._seeing = hidden_start_bound(problem, seen, work)
         self.plan = seeing(problem, problem.observed.ahead(seen)[0], work)
 
     def run(self, limit: float) -> None:
@@ -198,9 +196,14 @@ class GapSearch(Bracket):
             solved = policy_iteration(relaxed.process, self.work, values, accuracy=1e-9)
             self._on_points += self.work.spent - before
             values = solved.values
-            self.bound = max(self.bound, lower_bound(relaxed.process, values, self.work))
+            bound = lower_bound(relaxed.process, values, self.work)
+            self.bound = max(self.bound, bound)
             if self._is_done():
                 return self.points[:0]
+            if (
+                self.bound - self._seeing < STALL * self.gap < math.inf
+            ):  # the points are too few to matter yet
+                break
         if self._is_stuck():
             self._offer(rounded(problem, relaxed, solved.policy), polish=True)
         return costly_images(problem, relaxed, values, solved.policy, vectors, wanted, self.work)

@@ -24,6 +24,7 @@ from adaptctl.planning.long_run.reduction import frontier, pruned
 from adaptctl.planning.long_run.replanning import PointPlan
 from adaptctl.planning.long_run.search import BACKUPS, STALL, GapSearch, Tolerance, graph_of, room
 from adaptctl.planning.long_run.survey import survey
+from adaptctl.planning.long_run.unstored_chain import unstored
 from adaptctl.planning.long_run.work import WorkCounter
 
 TOLERANCE = 1e-3
@@ -31,7 +32,7 @@ WORK = 8e9  # at an effort of 1: a few seconds
 TIE = 1e-3  # of the allowed gap: what a smaller graph may cost
 PRUNING_WORK = 1e8
 PRUNING_SHARE = 0.3  # of the search's work, besides
-FRONTIER_WORK = 3e9
+FRONTIER_WORK = 1.5e9
 SPREAD_POINTS = 100
 
 
@@ -96,7 +97,7 @@ class LongRunSolution:
             return graph.vectors if settled or self.converged else own
         if not fits(problem, graph):
             return own
-        seen = survey(problem, graph, work)
+        seen = survey(problem, graph, work, unstored(problem, graph, work))
         later = problem.absolute(seen.level / (1 - problem.discount)) if problem.discount < 1 else 0
         return np.vstack([own, seen.vectors + later])
 

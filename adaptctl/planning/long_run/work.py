@@ -11,6 +11,7 @@ class WorkCounter:
     """A unit is about one operation on a number in a kernel."""
 
     spent: float = 0.0
+    sweeps_serve: bool = False  # whether they have solved the chain of some graph
 
     def add(self, operations: float, entries: float = 0) -> None:
         self.spent += float(CALL + operations + ENTRY * entries)
