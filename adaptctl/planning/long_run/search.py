@@ -102,8 +102,8 @@ class GapSearch(Bracket):
         self._on_points = 0.0  # the work spent on plans and relaxations
         self._seed = self.best  # the last graph whose exact vectors a plan started from
         seen = unbiased(problem.observed, work).values
-        self.bound = self._seeing = hidden_start_bound(problem, seen, work)
-        self.plan = seeing(problem, problem.observed.ahead(seen)[0], work)
+        self.bound = hidden_start_bound(problem, seen, work)
+        self.plan = self._seeing = seeing(problem, problem.observed.ahead(seen)[0], work)
 
     def run(self, limit: float) -> None:
         if self.problem.revealed is not None:
@@ -190,20 +190,19 @@ class GapSearch(Bracket):
         problem, vectors = self.problem, self.plan.vectors
         values = envelope(problem, self.points, vectors)
         worth = worth_of(problem, with_corners(self.points), vectors)
+        # One node may be as good everywhere, and a first policy chosen by round-off never ends.
+        guess = (
+            values if self.plan.nodes > 1 else envelope(problem, self.points, self._seeing.vectors)
+        )
         for _ in range(2):
             before = self.work.spent
             relaxed = relax(problem, self.points, values, self.work, worth)
-            solved = policy_iteration(relaxed.process, self.work, values, accuracy=1e-9)
+            solved = policy_iteration(relaxed.process, self.work, guess, accuracy=1e-9)
             self._on_points += self.work.spent - before
-            values = solved.values
-            bound = lower_bound(relaxed.process, values, self.work)
-            self.bound = max(self.bound, bound)
+            values = guess = solved.values
+            self.bound = max(self.bound, lower_bound(relaxed.process, values, self.work))
             if self._is_done():
                 return self.points[:0]
-            if (
-                self.bound - self._seeing < STALL * self.gap < math.inf
-            ):  # the points are too few to matter yet
-                break
         if self._is_stuck():
             self._offer(rounded(problem, relaxed, solved.policy), polish=True)
         return costly_images(problem, relaxed, values, solved.policy, vectors, wanted, self.work)

@@ -215,9 +215,10 @@ def unstored(
     if problem.discount == 1 and problem.closed_classes > 1:
         return None
     chain = UnstoredChain(problem, graph, work)
-    if chain.solve(steps, bar) and (chain.exact or chain.floor > bar):
-        work.sweeps_serve = True
-        return chain
-    # Then the graph is at fault and not the model: it has a trap, which a discount shows too.
+    if chain.solve(steps, bar):
+        work.sweeps_serve |= chain.value - chain.floor < ROUGH * problem.unit
+        if chain.exact or chain.floor > bar:
+            return chain
+    # If they serve for others, the graph is at fault: it has a trap, which a discount shows too.
     trapped = work.sweeps_serve and stored > AFFORDABLE and not problem.inert.any()
     return chain if trapped and chain.solve(steps, horizon=HORIZON) else None
