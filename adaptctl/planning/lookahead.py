@@ -9,7 +9,7 @@ from adaptctl._numba.jit import inner, kernel
 from adaptctl._numba.simd import filled, lesser, load, store
 from adaptctl._numba.variants import unless_given
 from adaptctl.arrays import Floats, Ints
-from adaptctl.planning.dense_steps import DenseSteps, predict
+from adaptctl.planning.dense_steps import DenseSteps, dense_steps, predict
 from adaptctl.planning.problem import Problem, move_probabilities, stage_weights
 from adaptctl.planning.scale import FORBIDDEN, OUT_OF_RANGE, ROUNDING, certainty_equivalent
 from adaptctl.planning.tables import WIDTH, new_table
@@ -34,7 +34,8 @@ def new_image(states: int) -> Floats:
 
 def new_lookahead(problem: Problem, vectors: Floats) -> Lookahead:
     weight, offset = stage_weights(problem, 0)
-    return Lookahead(weight, offset, vectors, np.array([len(vectors)]), new_image(offset.shape[1]))
+    size, image = np.array([len(vectors)]), new_image(offset.shape[1])
+    return Lookahead(weight, offset, vectors, size, image, dense_steps(problem))
 
 
 @inner

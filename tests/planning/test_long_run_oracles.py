@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,15 @@ from scipy.special import logsumexp
 
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
-from adaptctl.planning.long_run import LongRunCriterion, PolicyGraph, evaluate_graph, solve_long_run
+from adaptctl.planning.long_run import (
+    LongRunCriterion,
+    PolicyGraph,
+    evaluate_graph,
+    problem_of,
+    solve_long_run,
+)
+from adaptctl.planning.long_run.candidate import Candidate
+from adaptctl.planning.long_run.work import WorkCounter
 from tests.models import random_costs, random_model, random_rows
 
 CRITERIA = [(1, math.inf), (1, 2.0), (1, -1.5), (0.8, math.inf), (0.7, 1.5), (0.7, -2.0)]
@@ -163,3 +172,39 @@ def test_a_chain_too_large_to_eliminate(gamma):
     copies = np.tile(small.successor[:, :3], (150, 1)) + 2 * rng.integers(150, size=(300, 3))
     found = evaluate_graph(model, costs, graph_of([0, 1] * 150, copies), gamma)
     assert found == (pytest.approx(dense_value(model, costs, small, gamma), abs=1e-9), True)
+
+
+@pytest.mark.parametrize(("discount", "gamma"), CRITERIA[:4])
+@pytest.mark.parametrize("by_output", [False, True])
+def test_a_chain_that_is_never_stored_has_the_stored_ones_figures(discount, gamma, by_output):
+    rng = np.random.default_rng(5)
+    model = random_model(rng, 11, 3, 5, 0.3)
+    costs = random_costs(rng, 11, 3, 5) if by_output else Costs.of(rng.random((3, 11)))
+    costs, work = replace(costs, discount=discount), WorkCounter()
+    graph = graph_of(rng.integers(3, size=37), rng.integers(37, size=(37, 5))).minimised()
+    problem = problem_of(model, costs, gamma)
+    swept = Candidate.of(problem, graph, work)
+    assert swept.chain is not None
+    assert swept.exact
+    exact = dense_value(model, costs, graph, gamma)
+    assert problem.absolute(swept.value) == pytest.approx(exact, abs=1e-9)
+    stored = replace(swept, chain=None)
+    assert swept.stake == pytest.approx(stored.stake, rel=1e-4)
+    assert (swept.survey.reached == stored.survey.reached).all()
+    assert swept.survey.vectors == pytest.approx(stored.survey.vectors, abs=1e-6)
+    assert swept.survey.visits == pytest.approx(stored.survey.visits, abs=1e-5)
+    beaten = Candidate.of(problem, graph, work, bar=swept.value - 0.1)
+    assert swept.value <= beaten.value
+    assert not beaten.exact
+
+
+def test_a_large_graph_with_a_trap_is_given_an_upper_bound():
+    """The trap never fires from the start here, so the bound must not pass for the value."""
+    rng, work = np.random.default_rng(0), WorkCounter(sweeps_serve=True)
+    model, costs = random_model(rng, 40, 2, 3), Costs.of([rng.random(40), 1 + rng.random(40)])
+    successor = np.vstack([rng.integers(60, size=(60, 4)), np.full(4, 60)])
+    successor[0, -1], control = 60, np.append(rng.integers(2, size=60), 1)
+    graph, problem = PolicyGraph(control, successor), problem_of(model, costs)
+    found = Candidate.of(problem, graph, work)
+    assert not found.exact
+    assert problem.absolute(found.value) > evaluate_graph(model, costs, graph).value

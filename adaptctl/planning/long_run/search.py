@@ -40,7 +40,7 @@ BRANCHES = 8  # about how many successors one node's outputs have
 BACKUPS = 30  # in a round
 STALL = 0.01  # of the allowed gap: what is not worth any work
 WIDE = 0.1  # of the stake: a gap that casts doubt even on a settled plan
-CHEAP_WORK, SPARE_WORK = 5e7, 1e9
+CHEAP_WORK, SPARE_WORK = 8e7, 1e9
 MAX_UNROLLED = 2000  # states of an unrolled graph's chain
 
 

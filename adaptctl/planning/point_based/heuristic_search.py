@@ -11,7 +11,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from adaptctl._numba.jit import bind
 from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.point_based.alpha_vectors import collect, seed_layer
 from adaptctl.planning.point_based.backups import CALL, Backups
@@ -19,7 +18,7 @@ from adaptctl.planning.point_based.fast_informed_bound import (
     centred_costs,
     informed_stages,
 )
-from adaptctl.planning.point_based.sawtooth_bound import SawtoothBound, bound
+from adaptctl.planning.point_based.sawtooth_bound import SawtoothBound
 from adaptctl.planning.point_based.successors import Factors
 from adaptctl.planning.problem import Problem
 from adaptctl.planning.scale import certainty_equivalent
@@ -55,8 +54,7 @@ class HeuristicSearch:
         nodes = max(MAX_NODE_ENTRIES // (states + outputs + 20), 2 * layers + len(known[0]))
         self._above = Backups(problem, factors, layers + 1, self._widest, nodes)
         seed_layer(self._above.nodes, self._above.tables, layers, *known)
-        self._sawtooth = SawtoothBound(informed, outputs)
-        self._bound = bind(bound, (self._sawtooth.points, factors.images), 0, 0.0)
+        self._sawtooth = SawtoothBound(informed, factors.images, outputs)
         self._random = np.random.default_rng(0)
         self._corner, self._swept = 0, 2
         self._reach = 1  # the steps of a walk; costs further on hardly bear on the present gap
@@ -76,7 +74,7 @@ class HeuristicSearch:
         if layer + 1 == self.layers:
             after = [above.values_after(u, self.layers).sum() for u in range(above.controls)]
             return above.images.immediate + after
-        above.work += CALL + self._bound(layer + 1, ceiling)
+        above.work += CALL + self._sawtooth.bound(layer + 1, ceiling)
         return self._sawtooth.points.q
 
     def lower_q(self, sigma: Floats) -> Floats:

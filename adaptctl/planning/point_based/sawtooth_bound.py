@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptctl._numba.jit import kernel
+from adaptctl._numba.jit import bind, kernel
 from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.point_based.alpha_vectors import ROUND_OFF
 from adaptctl.planning.point_based.successors import Images
@@ -20,6 +20,7 @@ from adaptctl.planning.scale import FORBIDDEN
 
 MAX_ENTRIES = 4_000_000  # of the stored beliefs, over all layers
 MAX_POINTS = 200_000
+FIRST_POINTS = 64  # in a layer; memory that is spread thinly is slow to touch
 BITS = 63
 
 
@@ -41,27 +42,48 @@ class Points(NamedTuple):
 class SawtoothBound:
     """The stored beliefs of all layers. A full layer takes no new ones."""
 
-    def __init__(self, informed: Floats, outputs: int) -> None:
+    def __init__(self, informed: Floats, images: Images, outputs: int) -> None:
         layers, controls, states = informed.shape
-        capacity = max(1, min(MAX_POINTS, MAX_ENTRIES // controls) // layers)
-        entries = max(states, MAX_ENTRIES // layers)
+        self._images = images
+        self._most_points = max(1, min(MAX_POINTS, MAX_ENTRIES // controls) // layers)
+        self._most_entries = max(states, MAX_ENTRIES // layers)
         self.points = Points(
             informed.transpose(0, 2, 1).copy(),
             np.zeros(layers, dtype=np.int64),
-            np.zeros((layers, capacity + 1), dtype=np.int64),
-            np.empty((layers, entries), dtype=np.int64),
-            np.empty((layers, entries)),
-            np.empty((layers, capacity), dtype=np.int64),
-            np.empty((layers, capacity, controls)),
+            np.zeros((layers, 1), dtype=np.int64),
+            np.empty((layers, 0), dtype=np.int64),
+            np.empty((layers, 0)),
+            np.empty((layers, 0), dtype=np.int64),
+            np.empty((layers, 0, controls)),
             np.empty(controls * outputs),
             np.empty(controls),
             np.empty((outputs, controls)),
             np.empty(controls),
             np.zeros(states),
         )
-        self._mass = np.empty((layers, entries))
-        self._q = np.empty((layers, capacity, controls))
+        self._mass, self._q = np.empty((layers, 0)), np.empty((layers, 0, controls))
         self._known: dict[tuple[int, bytes, bytes], int] = {}
+        self._make_room(FIRST_POINTS, FIRST_POINTS * states)
+
+    def _make_room(self, count: int, entries: int) -> None:
+        def widened(table: np.ndarray, width: int) -> np.ndarray:
+            wider = np.zeros(
+                (len(table), max(width, table.shape[1]), *table.shape[2:]), table.dtype
+            )
+            wider[:, : table.shape[1]] = table
+            return wider
+
+        count, entries = min(count, self._most_points), min(entries, self._most_entries)
+        old = self.points
+        self.points = old._replace(
+            start=widened(old.start, count + 1),
+            state=widened(old.state, entries),
+            inverse=widened(old.inverse, entries),
+            support=widened(old.support, count),
+            gain=widened(old.gain, count),
+        )
+        self._mass, self._q = widened(self._mass, entries), widened(self._q, count)
+        self.bound = bind(_bound, (self.points, self._images), 0, 0.0)
 
     def store(self, layer: int, sigma: Floats, q: Floats) -> None:
         """Keep bounds `q` on each control's Q at sigma, in place of those at its near twin."""
@@ -71,8 +93,11 @@ class SawtoothBound:
         first = points.start[layer, p]
         last = first + states.size
         if p == points.filled[layer]:
-            if p == points.support.shape[1] or last > points.state.shape[1]:
+            if p == self._most_points or last > self._most_entries:
                 return
+            if p == points.support.shape[1] or last > points.state.shape[1]:
+                self._make_room(2 * int(p) + 1, 2 * int(last))
+                points = self.points
             self._known[key], points.start[layer, p + 1] = p, last
             points.support[layer, p] = np.bitwise_or.reduce(1 << states % BITS)
             points.filled[layer] += 1
@@ -103,7 +128,7 @@ class SawtoothBound:
 
 
 @kernel
-def bound(points: Points, images: Images, layer: int, ceiling: float) -> int:
+def _bound(points: Points, images: Images, layer: int, ceiling: float) -> int:
     """Bound each image on `layer`, and so each Q; return the work done.
 
     A control that is already known to cost `ceiling` or more gets only the informed bound.
