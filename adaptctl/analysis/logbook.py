@@ -23,6 +23,7 @@ from adaptctl.model.costs import Costs
 from adaptctl.model.large import is_large
 from adaptctl.model.model import Model
 from adaptctl.model.parameter_map import flatten
+from adaptctl.planning.moving_horizon import SIDE_BUDGET
 
 EVEN_ROWS = 50
 MAX_LOGGED_ENTRIES = 1000  # a larger estimate is kept only at the end
@@ -106,6 +107,8 @@ class Logbook:
         design, truth = self._design.informed(), self._loop.truth()
         if own_cells:
             design = design.replace(controller={"thresholds": None})
+        if design.controller.planner == "auto" and design.controller.budget is None:
+            design = design.replace(controller={"budget": SIDE_BUDGET})
         loop = ClosedLoop(design.replace(model=truth), design.new_policy(truth))
         seconds = self._seconds_now(last=True)
         assert design.costs is not None

@@ -17,6 +17,7 @@ Mode = Literal["auto", "exact", "point-based"]
 
 POOL = 256  # beliefs kept for point-based replans
 LEARNING_BUDGET = 300_000_000  # the default for a learner, which makes hundreds of plans
+SIDE_BUDGET = 20_000_000  # for a plan that a run is only compared with
 FULL_PLANS = 5  # by default, a run's exact plans at the full budget may cost this many budgets
 THRIFT = 50  # a retry gets this many times less than the budget
 LONGEST_PAUSE = 32

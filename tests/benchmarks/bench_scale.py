@@ -2,10 +2,10 @@
 
 Runs take 50,000 steps on SimPy at horizon 10, window 3 and temperature 0.05, from a blur of 0.3,
 with 3 controls and 4 outputs. A banded plant moves up to two states a step, a dense one anywhere.
-Times are of the whole `run`, over that of machine-repair, except for finding the optimum for
-regret: that is done once for a plant, and is given apart. Release 0.1.0's times were recorded in
-the same way, and its costs on the same seeds. Plans that differ at all soon part two runs, whose
-costs then differ by a few percent, so costs are pooled. The sparse runs have default settings.
+Times are of the whole `run`, with finding the optimum for regret, over that of machine-repair.
+Release 0.1.0's times were recorded in the same way, and its costs on the same seeds. Plans that
+differ at all soon part two runs, whose costs then differ by a few percent, so costs are pooled.
+The sparse runs have default settings.
 """
 
 import time
@@ -55,12 +55,12 @@ def plant(states, kind, seed, outputs=4):
 
 
 def timed(scenario):
-    adaptctl.run(scenario, {"run.steps": 20})  # to compile
+    adaptctl.run(scenario, {"run.steps": 500})  # to compile
     referee._optimum.cache_clear()
     began = time.process_time()
     referee.Referee(scenario)
     solved = time.process_time()
-    return adaptctl.run(scenario), time.process_time() - solved, solved - began
+    return adaptctl.run(scenario), time.process_time() - began, solved - began
 
 
 def finite_horizon():
@@ -77,7 +77,7 @@ def finite_horizon():
             )
             ratios += [run.average_cost / cost] * (states <= 20)
             faster = before / RELEASED_MACHINE * machine / seconds
-            detail = f"{seconds:.2f} s, and {optimum:.2f} for the optimum"
+            detail = f"{seconds:.2f} s, of which {optimum:.2f} for the optimum"
             if not seed and states <= 20:
                 name = f"{states} states, {kind}: share of machine-repair's step rate"
                 yield Figure(name, machine / seconds, "", (">=", 0.2), detail)

@@ -19,12 +19,12 @@ from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.errors import InputError
 from adaptctl.loop.plant import Trace
 from adaptctl.loop.simulation import Simulation
+from adaptctl.planning.moving_horizon import SIDE_BUDGET
 from adaptctl.policies.contract import Policy, act, observe
 
 SETTLING = 100  # steps before a sample, in which the controllers forget their start
 SHARE, SAMPLE = 1 / 16, (200, 3000)  # of a stretch's steps; the fewest and the most
 GROWTH = 2.2  # of the run, from one sample to the next
-BUDGET = 20_000_000  # for one exact plan, past which a point-based one will do
 
 
 class CauseSums(NamedTuple):
@@ -35,7 +35,9 @@ class CauseSums(NamedTuple):
 class Causes:
     def __init__(self, loop: Simulation, referee: Referee) -> None:
         self._loop, self._referee, design = loop, referee, loop.design
-        self._design = design.replace(controller={"budget": design.controller.budget or BUDGET})
+        self._design = design.replace(
+            controller={"budget": design.controller.budget or SIDE_BUDGET}
+        )
         alike = len(design.guess.states) == len(design.model.states)
         apply = design.optimises and alike and not (design.departures(loop.own) or loop.own)
         apply = apply and not referee.approximate

@@ -14,9 +14,10 @@ from adaptctl.arrays import Floats, Ints
 from adaptctl.model import families
 from adaptctl.model.families import CATEGORICAL
 from adaptctl.model.families.contract import LEVEL
-from adaptctl.model.families.gaussian import FARTHEST, LOG_TWO_PI, VARIANCE
+from adaptctl.model.families.gaussian import FARTHEST, LOG_TWO_PI, VARIANCE, Gaussian
 
 SEVERAL = len(families.FAMILIES)  # in place of a family's tag
+GAUSSIAN = families.FAMILIES.index(Gaussian)
 ANY_CONTROL = -2  # neither a control, nor the unknown one before a sequence's first output
 NO_BLOCK = -1
 _PLACES = "first", "last", "first_noise", "last_noise"
@@ -124,16 +125,30 @@ def _joint_log_density(row: Floats, layout: SensorLayout, y: Floats) -> float:
     return -0.5 * total
 
 
+@inner
+def _is_plain(block: np.void, layout: SensorLayout) -> bool:
+    first, noises = block["first_noise"], layout.noises
+    alone = block["family"] == GAUSSIAN and block["last_noise"] == first + 1
+    return alone and noises[first, 1] == 0.0 and noises[first, 2] == 1.0
+
+
 @subroutine
 def log_density(row: Floats, layout: SensorLayout, control: int, y: Floats) -> float:
     total = _joint_log_density(row, layout, y) if layout.joint.size else 0.0
+    spread = 1.0  # plain Gaussian sensors share one logarithm, of this product
     for b in range(layout.blocks.size):
         block = layout.blocks[b]
         reading = y[block["sensor"]]
         if applies(block, control) and not (block["joint"] or math.isnan(reading)):
+            if _is_plain(block, layout):
+                level, variance = row[block["first"] + LEVEL], row[block["first"] + VARIANCE]
+                wider = spread * (2 * math.pi * variance)
+                if 1e-250 < wider < 1e250:
+                    total, spread = total - 0.5 * (reading - level) ** 2 / variance, wider
+                    continue
             columns, noise = own(block, row, layout)
             total += families.log_density(block["family"], columns, noise, reading)
-    return total
+    return total - 0.5 * math.log(spread)
 
 
 @subroutine

@@ -11,11 +11,22 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl._numba.jit import kernel
+from adaptctl._numba.simd import (
+    aligned_zeros,
+    count_from,
+    filled,
+    if_less,
+    lesser,
+    load,
+    smallest,
+    where_smallest,
+)
 from adaptctl.arrays import Floats, Ints
 from adaptctl.planning.point_based.successors import Images, SparseFactors
 from adaptctl.planning.scale import FORBIDDEN, weighted
 
 ROUND_OFF = 1e-13
+LANES = 32  # vectors scored at a time
 
 
 class Nodes(NamedTuple):
@@ -35,7 +46,6 @@ class AlphaTables(NamedTuple):
     choice: Ints  # (layers, P * M + 1) the best column for each image, when it last had mass
     value: Floats  # (P * M + 1,) of each image
     q: Floats  # (P,)
-    scores: Floats  # (width,) scratch
 
 
 def new_nodes(capacity: int, states: int, outputs: int) -> Nodes:
@@ -47,7 +57,7 @@ def new_nodes(capacity: int, states: int, outputs: int) -> Nodes:
 def new_tables(layers: int, width: int, controls: int, states: int, outputs: int) -> AlphaTables:
     node, last_use = np.zeros((2, layers, width), dtype=np.int64)
     return AlphaTables(
-        np.empty((layers, states, width)),
+        aligned_zeros(layers, states, width + -width % LANES + 8),  # rows in different cache sets
         node,
         last_use,
         np.zeros(layers, dtype=np.int64),
@@ -55,7 +65,6 @@ def new_tables(layers: int, width: int, controls: int, states: int, outputs: int
         np.zeros((layers, controls * outputs + 1), dtype=np.int64),
         np.empty(controls * outputs + 1),
         np.empty(controls),
-        np.empty(width),
     )
 
 
@@ -75,7 +84,7 @@ def seed_layer(
 @kernel
 def score(tables: AlphaTables, images: Images, layer: int, first: int, last: int) -> int:
     """Find the best vector of a layer for images `first` up to `last`; return the work done."""
-    table, count, scores = tables.vectors[layer], tables.filled[layer], tables.scores
+    table, count = tables.vectors[layer], tables.filled[layer]
     state, mass, work = images.state, images.mass, 0
     tables.clock[0] += 1
     for pair in range(first, last):
@@ -84,24 +93,14 @@ def score(tables: AlphaTables, images: Images, layer: int, first: int, last: int
             tables.value[pair] = 0.0
             continue
         work += (end - e + 8) * (count + 8)
-        for k in range(count):
-            scores[k] = 0.0
-        while e + 4 <= end:  # four states a pass: the loop is bound by its loads and stores
-            a, b, c, d = mass[e], mass[e + 1], mass[e + 2], mass[e + 3]
-            va, vb = table[state[e]], table[state[e + 1]]
-            vc, vd = table[state[e + 2]], table[state[e + 3]]
-            for k in range(count):
-                scores[k] += (a * va[k] + b * vb[k]) + (c * vc[k] + d * vd[k])
-            e += 4
-        while e < end:
-            a, va = mass[e], table[state[e]]
-            for k in range(count):
-                scores[k] += a * va[k]
-            e += 1
-        best, least = 0, math.inf
-        for k in range(count):
-            if scores[k] < least:
-                best, least = k, scores[k]
+        lows, places = filled(math.inf, LANES), filled(0.0, LANES)
+        for column in range(0, count, LANES):
+            scores, here = filled(0.0, LANES), count_from(column, LANES)
+            for entry in range(np.uint64(e), np.uint64(end)):
+                scores += mass[entry] * load(table, (np.uint64(state[entry]), column), LANES)
+            scores = if_less(here, count, scores, math.inf)
+            lows, places = lesser(scores, lows), if_less(scores, lows, here, places)
+        least, best = smallest(lows), where_smallest(lows, places)
         tables.value[pair], tables.choice[layer, pair] = least, best
         tables.last_use[layer, best] = tables.clock[0]
     return work // 6  # these operations run several at a time

@@ -45,7 +45,42 @@ def _back_up_all(
         spread(steps, images, stage, beliefs[b])
         score(tables, images, layer, pairs, pairs + 1)
         score(tables, images, 1 - layer, first, pairs)
-        back_up(steps, images, nodes, tables, stage, layer, 1 - layer, tables.scores.size)
+        back_up(steps, images, nodes, tables, stage, layer, 1 - layer, tables.node.shape[1])
+
+
+@kernel
+def _walk_on(
+    steps: SparseFactors,
+    images: Images,
+    nodes: Nodes,
+    tables: AlphaTables,
+    draws: Floats,
+    out: Floats,
+    layer: int,
+) -> None:
+    first: Any = np.int64(0)
+    controls, pairs, states = images.immediate.size, images.total.size - 1, out.shape[1]
+    for k in range(len(out)):
+        restart, detour, pick, draw = draws[k, 0], draws[k, 1], draws[k, 2], draws[k, 3]
+        sigma, cornered = out[k], restart < RESTART and draw >= 0.5
+        for i in range(states):
+            sigma[i] = i == int(pick * states) if cornered else 1 / states
+        if restart < RESTART:
+            continue
+        spread(steps, images, first, out[max(k - 1, 0)])
+        control = int(pick * controls)
+        if layer >= 0 and detour >= DETOUR:
+            score(tables, images, layer, pairs, pairs + 1)
+            control = nodes.control[tables.node[layer, tables.choice[layer, pairs]]]
+        pair, end = control * pairs // controls, (control + 1) * pairs // controls
+        wanted, total = (1 - draw) * images.total[pair:end].sum(), images.total[pair]
+        while total < wanted and pair + 1 < end:
+            pair += 1
+            total += images.total[pair]
+        for i in range(states):
+            sigma[i] = 0.0
+        for e in range(images.start[pair], images.start[pair + 1]):
+            sigma[images.state[e]] = images.mass[e] / images.total[pair]
 
 
 class Sweeper:
@@ -57,6 +92,7 @@ class Sweeper:
         self._backups = Backups(problem, self._factors, 2, len(pool), 2 * len(pool))
         state = self._factors.steps, self._factors.images, self._backups.nodes, self._backups.tables
         self._back_up_all = bind(_back_up_all, state, pool, 0, 0)
+        self._walk_on = bind(_walk_on, state, pool, pool, 0)
 
     def plan(self, done: int, exact: Floats, earlier_plans: int) -> tuple[Floats, float]:
         """W_{K-1} and its gap, from the exact W_done, which has no more vectors than the pool."""
@@ -72,7 +108,7 @@ class Sweeper:
             renewed = random.random(len(pool)) < (0.125 if earlier_plans else 0.5)
             pool[renewed] = self._walk(pool[renewed], random, layer)
         vectors = vectors.T.copy()
-        below = informed_stages(problem, stages, exact)[0]
+        below = informed_stages(problem, stages, exact, self._factors)[0]
         return vectors, widest_gap(problem.scale, vectors, below)
 
     def _affordable(self, work: int, stages: range) -> int:
@@ -100,17 +136,5 @@ class Sweeper:
 
         Without the layer of a plan to follow, the controls are random.
         """
-        backups, states = self._backups, self._backups.states
-        sigma = uniform = np.full(states, 1 / states)
-        for k, (restart, detour, pick, draw) in enumerate(random.random((len(out), 4)).tolist()):
-            if restart < RESTART:
-                sigma = uniform if draw < 0.5 else np.eye(1, states, int(pick * states))[0]
-            else:
-                backups.look(0, layer or 0, sigma)
-                if layer is None or detour < DETOUR:
-                    control = int(pick * backups.controls)
-                else:
-                    control = backups.planned_control(layer)
-                sigma = backups.draw_image(control, draw)
-            out[k] = sigma
+        self._walk_on(random.random((len(out), 4)), out, -1 if layer is None else layer)
         return out

@@ -8,6 +8,7 @@ import numpy as np
 from adaptctl._numba.jit import kernel
 from adaptctl.arrays import Floats
 from adaptctl.model.moves import Moves
+from adaptctl.planning.point_based.successors import Factors
 from adaptctl.planning.problem import Problem, stage_weights
 from adaptctl.planning.scale import FORBIDDEN, ROUNDING, Scale, certainty_equivalent
 
@@ -44,13 +45,27 @@ def informed_step(problem: Problem, weights: tuple[Floats, Floats], ahead: Float
     return np.minimum(q, FORBIDDEN)
 
 
-def informed_stages(problem: Problem, stages: range, ahead: Floats) -> list[Floats]:
+def _dense_step(problem: Problem, moves: Floats, offset: Floats, ahead: Floats) -> Floats:
+    """`informed_step`, by one matrix product for each control."""
+    controls, states, outputs = problem.emission.shape
+    later = problem.emission.swapaxes(1, 2)[:, None] * ahead[:, None]
+    sums = later.reshape(controls, -1, states) @ moves.swapaxes(1, 2)
+    least = sums.reshape(controls, -1, outputs, states).min(axis=1)
+    return np.minimum(offset + least.sum(axis=1), FORBIDDEN)
+
+
+def informed_stages(
+    problem: Problem, stages: range, ahead: Floats, factors: Factors
+) -> list[Floats]:
     """The bound at each of `stages`, worked back from the vectors of the stage after them."""
-    bounds, weights = [], None
+    bounds, weights, offsets = [], None, factors.steps.offset
     for stage in reversed(stages):
-        if weights is None or problem.discount < 1:
-            weights = stage_weights(problem, stage)
-        ahead = informed_step(problem, weights, ahead)
+        if (moves := factors.dense_moves(stage)) is not None:
+            ahead = _dense_step(problem, moves, offsets[min(stage, len(offsets) - 1)], ahead)
+        else:
+            if weights is None or problem.discount < 1:
+                weights = stage_weights(problem, stage)
+            ahead = informed_step(problem, weights, ahead)
         bounds.append(ahead)
     return bounds[::-1]
 

@@ -48,7 +48,7 @@ class HeuristicSearch:
     def __init__(self, problem: Problem, layers: int, known: tuple[Floats, Ints]) -> None:
         self._scale, self._discount, self.layers = problem.scale, problem.discount, layers
         factors = Factors(problem)
-        informed = np.array(informed_stages(problem, range(layers), known[0]))
+        informed = np.array(informed_stages(problem, range(layers), known[0], factors))
         _, states, outputs = problem.emission.shape
         self._widest = max(table_width(problem, layers + 1), len(known[0]))
         nodes = max(MAX_NODE_ENTRIES // (states + outputs + 20), 2 * layers + len(known[0]))

@@ -113,6 +113,14 @@ class Factors:
         for stage, offset in enumerate(steps.offset):
             offset[:] = stage_weights(problem, stage)[1]
 
+    def dense_moves(self, stage: int) -> Floats | None:
+        """(P, N, N), if every move is possible and has one cost."""
+        controls, states, _ = self._problem.emission.shape
+        weights = self.steps.move_weight[min(stage, len(self.steps.move_weight) - 1)]
+        if not self._on_moves or weights.size < controls * states**2:
+            return None
+        return weights.reshape(states, controls, states).swapaxes(0, 1)
+
 
 @kernel
 def spread(steps: SparseFactors, images: Images, stage: int, sigma: Floats) -> int:
@@ -131,8 +139,13 @@ def spread(steps: SparseFactors, images: Images, stage: int, sigma: Floats) -> i
             for u in range(controls):
                 images.immediate[u] += sigma[i] * offset[u, i]
             first, last = steps.move_start[i * controls], steps.move_start[(i + 1) * controls]
-            for e in range(first, last):
-                middle[steps.move_middle[e]] += sigma[i] * move_weight[e]
+            mass, weights = sigma[i], move_weight[first:]
+            if last - first == middle.size:  # all of them, in order
+                for m in range(middle.size):
+                    middle[m] += mass * weights[m]
+            else:
+                for e in range(first, last):
+                    middle[steps.move_middle[e]] += mass * move_weight[e]
             work += last - first
 
     end = 0
