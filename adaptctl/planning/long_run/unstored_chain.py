@@ -186,9 +186,9 @@ class UnstoredChain:
         """(nodes, N): the pairs that the start leads to."""
         step, reached, count = self._stepper(_forward, self.problem.law, 1.0), self._start > 0, 0
         while count < (count := int(np.count_nonzero(reached))) < len(reached):
-            step(after := reached * 1e150)
+            step(after := np.where(reached, 1e150, 0.0))
             reached |= after > 0
-        return self._by_node(reached * 1.0) > 0
+        return self._by_node(reached.astype(float)) > 0
 
 
 def _centre(x: Floats) -> None:
