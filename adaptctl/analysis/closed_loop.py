@@ -144,6 +144,7 @@ class ClosedLoop:
     def _new_runner(self) -> Runner:
         setup = self.policy.setup
         policy = type(self.policy)(setup._replace(model=own_scratch(setup.model)))
+        policy.adopt_plan(self.planned)  # a large model's plan is in no snapshot
         policy.restore(self.planned.snapshot())
         return policy, [
             (array, array.copy()) for _, array in arrays_of(policy.state) if array.flags.writeable

@@ -62,7 +62,7 @@ class Logbook:
                 "average_cost": loop.total_cost / loop.step,
                 "recent_cost": since / (loop.step - last["step"]),
                 "predicted_cost": figures.pop("average_cost"),
-                "parameter_rmse": parameter_rmse(estimate, truth, loop.start),
+                "parameter_rmse": parameter_rmse(estimate, truth, loop.design.first_model),
                 "temperature": self._policy.temperature,
                 **figures,
                 "estimate": flatten(estimate).tolist() if entries <= MAX_LOGGED_ENTRIES else [],

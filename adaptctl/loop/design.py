@@ -128,11 +128,14 @@ class Design:
         return thresholds_for(planned, self.controller, self._levels_move())
 
     @property
+    def first_model(self) -> Model:
+        """That with which the controller starts, and whose names and moves the estimates have."""
+        return self.model if self.controller.method == "informed" else self.guess
+
+    @property
     def thresholds(self) -> Floats:
         """The edges of the cells with which the controller starts."""
-        return self.thresholds_at(
-            self.model if self.controller.method == "informed" else self.guess
-        )
+        return self.thresholds_at(self.first_model)
 
     def setup(self, model: Model, any_estimate: bool = False, learns: bool = False) -> Setup:
         settings, moving = self.controller, any_estimate or self._levels_move()

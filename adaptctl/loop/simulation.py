@@ -114,12 +114,6 @@ class Simulation:
         model = self.design.model
         return model.with_parameters(self._plant.truth) if self.design.changes else model
 
-    @property
-    def start(self) -> Model:
-        """The model whose names and moves the estimates have."""
-        informed = self.design.controller.method == "informed"
-        return self.design.model if informed else self.design.guess
-
     def estimated_parameters(self) -> Parameters:
         """The present estimate. Later steps overwrite its arrays."""
         informed = self.design.controller.method == "informed"

@@ -139,6 +139,10 @@ class LargeModelPolicy(Policy):
             self._count_plan()
         clock["control"] = self.solved.plan.control[self.solved.plan.best_at(belief)]
 
+    def adopt_plan(self, other: Policy) -> None:
+        if isinstance(other, LargeModelPolicy) and np.array_equal(other._root, self._root):
+            vars(self).update(solved=other.solved, _tolerance=other._tolerance)
+
     def _count_plan(self) -> None:
         clock, gap = self.state.clock[0], float(np.ptp(self.solved.bounds(self._root)))
         if gap > self._tolerance:

@@ -52,8 +52,6 @@ class Runner:
         self.curves = {name: CostCurve(run.steps) for name in self.loops}
         self.logbook = Logbook(self.main)
         self.referee = Referee(scenario, self.main.own)
-        if self.main.episodes is not None:
-            self.referee.give_up("the run's episodes start again")
         self.causes = Causes(self.main, self.referee)
         self.seconds = self.logging_seconds = 0.0
 

@@ -109,8 +109,6 @@ class Experiment:
         self._design, self._measures, steps = design, measures, design.run.steps
         self._marks = curve_marks(design, measures)
         self._referee = Referee(design) if measures.regret else None
-        if self._referee and design.model.stops.any():
-            self._referee.give_up("the run's episodes start again")
         self._end = None if "plant" in design.components else end_of(design)
         self._fit = _slope_weights(self._marks)
         self._reusable = design.engine("compiled") == "compiled"
@@ -167,10 +165,12 @@ class Experiment:
         loop.advance(design.run.steps, sink)
 
         estimate = loop.estimated_parameters()
-        found = compare(estimate, loop.truth(), loop.start)
+        found = compare(estimate, loop.truth(), loop.design.first_model)
         errors = [
             parameter_rmse(
-                relabelled(then, found.order) if found.swapped else then, truth, loop.start
+                relabelled(then, found.order) if found.swapped else then,
+                truth,
+                loop.design.first_model,
             )
             for then, truth in history
         ]

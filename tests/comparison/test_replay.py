@@ -174,3 +174,15 @@ def test_a_log_that_says_too_little_is_not_replayed(histories, reason):
     found = replay_on(histories)
     assert found.replay is None
     assert reason in found.not_replayed
+
+
+def test_episodes_of_a_fitted_chain_begin_with_a_new_unit(fit):
+    """A new unit is three moves from failing, so two steps of running on cost nothing."""
+    short = {"compare.folds": 0, "compare.episodes": 200, "compare.episode_steps": 2}
+    scenario = fit.scenario(COSTS | QUICK | short)
+    new = adaptctl.compare(scenario).episodes
+    assert new.of_new_unit
+    assert [row.mean for row in new.policies if row.name == "best at gamma inf"] == [0]
+    worn = adaptctl.compare(scenario, {"compare.start": {scenario.model.states[2]: 1}}).episodes
+    assert not worn.of_new_unit
+    assert min(row.mean for row in worn.policies) > 0

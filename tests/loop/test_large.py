@@ -116,6 +116,18 @@ def test_recommend_has_the_dense_twins_belief_and_q():
         assert other.q == pytest.approx(one.q)
 
 
+def test_recommend_searches_once(monkeypatch):
+    searches, search = [], large_model.solve_discounted
+    monkeypatch.setattr(
+        large_model, "solve_discounted", lambda *case: searches.append(1) or search(*case)
+    )
+    moves, shown = [sparse.eye_array(LARGE)] * 2, np.eye(2)[(np.arange(LARGE) == 5) * 1]
+    costs = Costs.of([shown[:, 0], shown[:, 1]], discount=0.5)
+    scenario = Scenario(Model(moves, shown, np.eye(1, LARGE)[0]), costs)
+    found = adaptctl.recommend(scenario, [0, 0], control=[0, 1], timing="control-first")
+    assert (found.sole_control, len(searches)) == ("1", 1)
+
+
 def test_an_impossible_output_starts_the_belief_again():
     moves, shown = [sparse.eye_array(LARGE)] * 2, np.eye(2)[(np.arange(LARGE) == 5) * 1]
     costs = Costs.of([shown[:, 1], shown[:, 0]], discount=0.5)

@@ -8,6 +8,7 @@ from adaptctl.analysis.closed_loop import ClosedLoop, greedy_form
 from adaptctl.analysis.comparison.parts import WITHIN
 from adaptctl.analysis.objective import RATE, Objective
 from adaptctl.analysis.solving.choice import with_ends_shown
+from adaptctl.arrays import Floats
 from adaptctl.loop.design import Design
 from adaptctl.loop.settings import TimingSettings
 from adaptctl.model.cells import discretised, with_missing_cell
@@ -74,6 +75,14 @@ class BestGraph:
     def loop(self, ideal: bool = False) -> ClosedLoop:
         """The plant under the smallest graph. An `ideal` loop loses and delays nothing."""
         return self._following(self.smallest if ideal else self.in_use, ideal)
+
+    def loop_from(self, belief: Floats) -> ClosedLoop:
+        """`loop`, begun at the node that suits another start, unless its nodes tell the time."""
+        if not self.full_memory.problem.is_stationary:
+            return self.loop()
+        graph = self.in_use.graph
+        node = int(graph.best_nodes(belief[None], self.objective.gamma)[0])
+        return self._following(replace(self.in_use, graph=replace(graph, start=node)), False)
 
     def _following(self, solution: LongRunSolution, ideal: bool) -> ClosedLoop:
         design, policy = self.full_memory.design, self.full_memory.policy

@@ -208,6 +208,7 @@ class Flips:
 class Episodes:
     steps: int
     skipped: bool = False
+    of_new_unit: bool = False  # or else from the comparison's start
     count: int = 0
     gammas: list[float] = field(default_factory=list)
     policies: list[EpisodeCosts] = field(default_factory=list)

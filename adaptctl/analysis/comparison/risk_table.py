@@ -51,12 +51,20 @@ class _Entry(NamedTuple):
 
 
 def risk_table(
-    design: Design, options: CompareSettings, policies: dict[str, ClosedLoop], progress: Progress
+    design: Design,
+    options: CompareSettings,
+    policies: dict[str, ClosedLoop],
+    start: Floats | None,
+    progress: Progress,
 ) -> tuple[Episodes, Table]:
-    """With each simulated episode's total cost, by policy."""
+    """With each simulated episode's total cost, by policy. `start` stands in for the model's."""
     costs, greedy = design.costs, policies[GREEDY]
     assert costs is not None
-    model, entries = greedy.seen, int(entries_by_control(greedy.seen).sum())
+
+    def started(seen: Model) -> Model:
+        return seen if start is None else seen.with_parameters(seen.parameters, start)
+
+    model, entries = started(greedy.seen), int(entries_by_control(greedy.seen).sum())
     length = options.episode_steps or episode_steps(costs, design.controller.horizon)
     if length * options.episodes > MAX_DRAWS:
         raise InputError(f"compare.episodes: would pass the limit of {MAX_DRAWS:,} steps in all")
@@ -112,7 +120,7 @@ def risk_table(
 
     planned = [entry(plan(gamma).graph, model) for gamma in gammas]
     given = {
-        name: entry(policy.graph, model if name == GREEDY else policy.seen, MAX_GRAPH)
+        name: entry(policy.graph, model if name == GREEDY else started(policy.seen), MAX_GRAPH)
         for name, policy in policies.items()
         if name != CONTROLLER and policy.graph is not None
     }

@@ -56,6 +56,8 @@ class Referee:
                 self.why_not = f"the best policy cannot be found ({error})"
         self.replay = self.optimum.replay if self.optimum else None
         self.rewind()
+        if design.model.stops.any():  # its optimum, that of one episode, is still worth telling
+            self.give_up("the run's episodes start again")
 
     def rewind(self) -> None:
         self.state = self.replay.start() if self.replay else None

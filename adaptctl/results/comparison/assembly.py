@@ -36,7 +36,7 @@ from adaptctl.progress import Progress
 from adaptctl.results.comparison.result import StoredComparison
 from adaptctl.results.controller import PolicySettings
 from adaptctl.scenario.scenario import Scenario
-from adaptctl.scenario.takeover import ready_to_decide
+from adaptctl.scenario.takeover import new_unit, ready_to_decide
 
 SHOWN_NODES = 12  # a policy graph up to this size is also in the summary
 
@@ -129,7 +129,10 @@ def compared(
     attained += [found.average_cost] if found.runs is None else []
     value = found.under(objective)
     if options.episodes:
-        episodes, tables["episodes"] = risk_table(scenario, options, policies, progress)
+        new = new_unit(given)
+        played = policies | ({GREEDY: best.loop_from(new)} if untuned and new is not None else {})
+        episodes, tables["episodes"] = risk_table(scenario, options, played, new, progress)
+        episodes.of_new_unit = new is not None
     tables["plants"] = savings.plants
     simulated = policies[CONTROLLER].design.departures()
     all_exact = all(one.runs is None is one.measure(objective).runs for one in figures.values())

@@ -13,7 +13,8 @@ def episode_sections(result: StoredComparison) -> list[Section]:
     episodes = result.episodes
     if episodes is None:
         return []
-    heading = f"Episodes of {episodes.steps:,} steps from the start"
+    start = "a new unit" if episodes.of_new_unit else "the start"
+    heading = f"Episodes of {episodes.steps:,} steps from {start}"
     if episodes.skipped:
         advice = "Left out, since planning them would be slow. Set compare.episode_steps to ask."
         return [Section(heading, [advice])]

@@ -61,9 +61,8 @@ class RunResult(StoredRun):
     @property
     def estimate(self) -> Model:
         """The model that the estimator ended with."""
-        informed = self.scenario.controller.method == "informed"
         with intact(self._stored_in):
-            return estimate_in(self, self.scenario.model if informed else self.scenario.guess)
+            return estimate_in(self, self.scenario.first_model)
 
     def _long_tables(self) -> dict[str, Any]:
         return self._spools or super()._long_tables()
@@ -83,10 +82,15 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
     error, settling = late_errors(runner)
     informed = scenario.controller.method == "informed"
     method = "none" if informed else "own" if "estimator" in loop.own else scenario.estimator.method
-    estimate, truth = loop.start.with_parameters(loop.estimated_parameters()), loop.truth()
+    estimate, truth = (
+        loop.design.first_model.with_parameters(loop.estimated_parameters()),
+        loop.truth(),
+    )
     comparison = assessment.compare(held_parameters(estimate), truth, estimate)
     reference, own_plant = None if is_large(truth) else _arrays(truth), "plant" in loop.own
-    first = assessment.parameter_rmse(held_parameters(loop.start), model, loop.start)
+    first = assessment.parameter_rmse(
+        held_parameters(loop.design.first_model), model, loop.design.first_model
+    )
     posterior, estimator = None, loop.parts.estimator
     if isinstance(estimator, BuiltInEstimator):
         posterior = estimator.posterior()
@@ -208,13 +212,16 @@ def _ruled_out(scenario: Scenario, uses: Ints) -> list[str]:
 
 def _visited(loop: Simulation, estimate: Model) -> VisitedRows | None:
     truth, states = loop.truth(), len(estimate.states)
-    if not is_sparse_guess(loop.start) or states != len(truth.states):
+    if not is_sparse_guess(loop.design.first_model) or states != len(truth.states):
         return None
     recent = loop.recent(loop.step)
     visits = np.bincount(recent.control.astype(np.int64) * states + recent.state)
     if not (rows := np.flatnonzero(visits >= OFTEN)).size:
         return None
-    errors = (assessment.transition_rmse(model, truth, rows) for model in (loop.start, estimate))
+    errors = (
+        assessment.transition_rmse(model, truth, rows)
+        for model in (loop.design.first_model, estimate)
+    )
     return VisitedRows(rows.size, *errors)
 
 
