@@ -26,6 +26,12 @@ def reserve(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     return np.frombuffer(pages, dtype).reshape(shape)
 
 
+def scratch(shape: int | tuple[int, ...], dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    """Zeros that share no cache line, which two cores would take from each other at each write."""
+    size, margin = int(np.prod(shape)), 128 // np.dtype(dtype).itemsize
+    return np.zeros(size + 2 * margin, dtype)[margin:-margin].reshape(shape)
+
+
 def new_table(rows: int, columns: int) -> Floats:
     """Rows are an odd number of lanes long, so that a column spreads over the cache's sets."""
     columns = WIDTH * (-(-columns // WIDTH) | 1)

@@ -23,7 +23,15 @@ import adaptctl
 from adaptctl.formats.pomdp import read_pomdp
 from adaptctl.planning.moving_horizon import Planner
 from adaptctl.planning.problem import new_problem
-from tests.benchmarks.harness import REFERENCE, Figure, cpu_seconds, worst
+from adaptctl.threads import one_thread
+from tests.benchmarks.harness import (
+    HAS_TWO_CORES,
+    REFERENCE,
+    Figure,
+    cpu_seconds,
+    gain_from_two_cores,
+    worst,
+)
 
 EPISODES = 2000
 PATIENCE = 1.5  # times its recorded time, after which SARSOP is stopped and counts as there
@@ -99,6 +107,11 @@ def race():
     yield Figure("RockSample_7_8: memory", megabytes, "MB", ("<=", 500), detail)
 
 
+def gain_in_search(name):
+    scenario = adaptctl.load(path_of(name))
+    return gain_from_two_cores(lambda: adaptctl.solve(scenario, horizon="inf").bounds())
+
+
 def simulated(solution, gamma):
     """The certainty equivalent of the rewards, and its standard error by the delta method."""
     rewards = solution.simulate(EPISODES)
@@ -136,8 +149,12 @@ def measure():
         adaptctl.solve(
             path_of("hallway"), {"controller.budget": 1000}, horizon=horizon, effort=0.01
         )
-    adaptctl.solve(path_of("tag_avoid"), horizon="inf", effort=0.01)
-    yield from race()
+    adaptctl.solve(path_of("tag_avoid"), horizon="inf", effort=0.05)
+    with one_thread():
+        yield from race()
+    if HAS_TWO_CORES:
+        gains = {name: gain_in_search(name) for name in ("hallway", "mit", "RockSample_5_7")}
+        yield worst("A default search, two cores against one", gains, "times", (">=", 1.3))
 
     seconds, _, low, high, _, _ = solve_apart("hallway", "inf", "neutral")
     yield Figure("hallway: time", seconds, "s", ("<=", 5))

@@ -12,7 +12,6 @@ default fit leaves out past 600 parameters, as with 20 outputs. Coverage is that
 for a policy's average cost, from 100 drawn models for each of 200 logs.
 """
 
-import os
 import statistics
 import time
 from functools import partial
@@ -25,7 +24,7 @@ import adaptctl
 from adaptctl import Gaussian, Model
 from adaptctl.estimation.batch.m_step import stationary_distribution
 from adaptctl.threads import one_thread
-from tests.benchmarks.harness import Figure, cpu_seconds, worst
+from tests.benchmarks.harness import HAS_TWO_CORES, Figure, cpu_seconds, gain_from_two_cores, worst
 from tests.models import MACHINE, MACHINE_GUESS, random_rows
 from tests.streams import draw_stream
 
@@ -154,20 +153,9 @@ def whole_fit_seconds(outputs):
     return time.process_time() - began
 
 
-def gain_from_two_cores(outputs, states):
-    """In wall time, so the machine must be idle."""
-    allowed, seconds, reached = os.sched_getaffinity(0), [], []
+def gain_in_starts(outputs, states):
     adaptctl.fit(outputs[:200], states=states, max_iterations=2)
-    try:
-        for count in (1, 2):
-            os.sched_setaffinity(0, sorted(allowed)[:count])
-            began = time.perf_counter()
-            reached.append(adaptctl.fit(outputs, states=states).restarts)
-            seconds.append(time.perf_counter() - began)
-    finally:
-        os.sched_setaffinity(0, allowed)
-    assert reached[0] == reached[1]
-    return seconds[0] / seconds[1]
+    return gain_from_two_cores(lambda: adaptctl.fit(outputs, states=states).restarts)
 
 
 def repair_on_scrap_cost(model):
@@ -225,9 +213,9 @@ def large_fits():
     }
     seconds = {name: whole_fit_seconds(outputs) for name, outputs in logs.items()}
     yield worst("Default fit of 20 states to 20,000 rows, one core", seconds, "s", ("<=", 10))
-    if hasattr(os, "sched_setaffinity") and len(os.sched_getaffinity(0)) > 1:
+    if HAS_TWO_CORES:
         names = "Gaussian dense", "Gaussian banded", "6 outputs dense", "20 outputs banded"
-        gains = {name: gain_from_two_cores(logs[name], 20) for name in names}
+        gains = {name: gain_in_starts(logs[name], 20) for name in names}
         yield worst("Its ten starts, two cores against one", gains, "times", (">=", 1.7))
 
 

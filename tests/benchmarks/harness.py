@@ -1,6 +1,7 @@
 """What the benchmarks share. Each `bench_*.py` has `measure()`, which yields Figures."""
 
 import operator
+import os
 import time
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+HAS_TWO_CORES = hasattr(os, "sched_setaffinity") and len(os.sched_getaffinity(0)) > 1
 REFERENCE = Path(__file__).resolve().parents[3] / "shared" / "reference"
 COMPARE = {">=": operator.ge, "<=": operator.le}
 SIGNS = {">=": "≥", "<=": "≤"}
@@ -55,3 +57,18 @@ def cpu_seconds(work, repeats=3, at_least=0.05):
             calls += 1
         best = min(best, (time.process_time() - began) / calls)
     return best
+
+
+def gain_from_two_cores(work, repeats=2):
+    """In wall time, so the machine must be idle. `work` must answer the same on either."""
+    allowed, seconds, answers = os.sched_getaffinity(0), ([], []), []
+    try:
+        for count in (1, 2) * repeats:
+            os.sched_setaffinity(0, sorted(allowed)[:count])
+            began = time.perf_counter()
+            answers.append(work())
+            seconds[count - 1].append(time.perf_counter() - began)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert all(answer == answers[0] for answer in answers)
+    return min(seconds[0]) / min(seconds[1])

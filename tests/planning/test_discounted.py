@@ -7,13 +7,14 @@ import pytest
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
+from adaptctl import threads
 from adaptctl.formats.pomdp import read_pomdp
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.planning.finite_horizon import solve_finite
 from adaptctl.planning.infinite_horizon import endless_problem, solve_discounted
 from adaptctl.planning.point_based import fast_informed_bound as informed
-from adaptctl.planning.point_based.discounted import blocks, nodes
+from adaptctl.planning.point_based.discounted import blocks, nodes, search
 from adaptctl.planning.problem import new_problem
 from tests.models import random_rows
 
@@ -102,6 +103,7 @@ def test_the_graph_costs_what_is_proven(seed, make, in_blocks):
 def test_more_effort_only_tightens_the_bounds(entries, monkeypatch):
     """Also where memory is so short that nodes are collected again and again."""
     monkeypatch.setattr(nodes, "ENTRIES", entries)
+    monkeypatch.setattr(search, "ALONE", 1e7)
     model, costs = foggy(np.random.default_rng(3))
     efforts = np.geomspace(1e-5, 0.02, 12)
     solutions = [solve_discounted(model, costs, model.initial, 1e-9, effort) for effort in efforts]
@@ -113,6 +115,19 @@ def test_more_effort_only_tightens_the_bounds(entries, monkeypatch):
     beliefs = random_rows(np.random.default_rng(0), (500, 7), zeros=0.3)
     promised = (beliefs @ vectors.T).min(axis=1) + solutions[-1].problem.scale.shift
     assert (solutions[-1].q(beliefs).min(axis=1) <= promised + 1e-10).all()
+
+
+def test_halves_side_by_side_prove_true_bounds_whatever_the_threads(monkeypatch):
+    def bounds(cores, alone):
+        monkeypatch.setattr(threads.os, "sched_getaffinity", lambda _: range(cores), raising=False)
+        monkeypatch.setattr(search, "ALONE", alone)
+        return solve_discounted(model, costs, model.initial, 1e-9, 0.02).bounds(model.initial)
+
+    model, costs = foggy(np.random.default_rng(3))
+    (low, high), (plain_low, plain_high) = bounds(2, 0), bounds(2, np.inf)
+    assert bounds(1, 0) == (low, high) != (plain_low, plain_high)
+    assert max(low, plain_low) <= min(high, plain_high)
+    assert high - low < 1.2 * (plain_high - plain_low)
 
 
 @pytest.mark.parametrize("name", ["RockSample_4_4", "mit", "rock_sample_5_6.v2"])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from adaptctl._numba.jit import inner, kernel, subroutine
 from adaptctl.arrays import Floats, Int32s, Ints
 from adaptctl.model.moves import Moves, spans
-from adaptctl.planning.tables import reserve
+from adaptctl.planning.tables import reserve, scratch
 
 Slots = NDArray[np.uint32]  # indexing with an unsigned number needs no test of its sign
 widened = cast(Callable[[Any], int], np.int64)  # in a kernel, `int` would keep a narrow type
@@ -69,11 +69,11 @@ def new_images(blocks: Blocks) -> BlockImages:
     return BlockImages(
         reserve(*shape, dtype=np.uint32),
         reserve(*shape),
-        np.zeros(outputs, np.int64),
-        np.zeros(outputs),
-        np.zeros(slots + 1, np.uint32),
-        np.zeros(slots),
-        np.zeros(1, np.int64),
+        scratch(outputs, np.int64),
+        scratch(outputs),
+        scratch(slots + 1, np.uint32),
+        scratch(slots),
+        scratch(1, np.int64),
     )
 
 

@@ -26,7 +26,7 @@ from adaptctl.planning.point_based.discounted.blocks import (
     widened,
 )
 from adaptctl.planning.scale import FORBIDDEN, ROUNDING
-from adaptctl.planning.tables import reserve
+from adaptctl.planning.tables import reserve, scratch
 
 PAGE = 32  # vectors that are scored at a time
 ENTRIES, MAX_ENTRIES = 12_000_000, 32_000_000  # of all vectors; a table takes half as many
@@ -71,7 +71,7 @@ def new_nodes(blocks: Blocks) -> tuple[GraphNodes, Table]:
     room = most + 2 * controls * slots
     capacity = ENTRIES // (outputs + 8) + 2 * controls * count
     nodes = GraphNodes(
-        np.zeros(1, np.int64),
+        scratch(1, np.int64),
         reserve(capacity, dtype=np.int32),
         reserve(capacity, dtype=np.int32),
         reserve(capacity, outputs, dtype=np.int32),
@@ -81,21 +81,21 @@ def new_nodes(blocks: Blocks) -> tuple[GraphNodes, Table]:
         reserve(capacity),
         reserve(capacity, dtype=np.bool_),
         np.zeros_like(blocks.after),
-        np.zeros((controls, outputs), np.int32),
-        np.zeros(controls),
-        np.zeros(slots),
-        np.zeros(slots + 1, np.uint32),
-        np.zeros(slots + 1),
+        scratch((controls, outputs), np.int32),
+        scratch(controls),
+        scratch(slots),
+        scratch(slots + 1, np.uint32),
+        scratch(slots + 1),
     )
     rows = most // 2 // PAGE + slots * (2 + controls * (1 + outputs) // PAGE)
     table = Table(
-        np.zeros(1, np.int64),
+        scratch(1, np.int64),
         reserve(rows, PAGE),
         reserve(rows + 1, dtype=np.int64),
         reserve(rows * PAGE, dtype=np.int32),
         reserve(rows, dtype=np.int64),
         np.full(count, NONE),
-        np.zeros(count, np.int64),
+        scratch(count, np.int64),
         most // 4,
     )
     return nodes, table

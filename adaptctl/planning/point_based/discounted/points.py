@@ -20,7 +20,7 @@ from adaptctl.planning.point_based.discounted.blocks import (
     widened,
 )
 from adaptctl.planning.scale import ROUNDING
-from adaptctl.planning.tables import reserve
+from adaptctl.planning.tables import reserve, scratch
 
 MAX_ENTRIES = 6_000_000  # of the stored beliefs
 MAX_POINTS = 1 << 17
@@ -51,7 +51,7 @@ def new_points(blocks: Blocks, informed: Floats) -> SawtoothPoints:
     capacity, entries = min(MAX_POINTS, MAX_ENTRIES // (2 * controls)), MAX_ENTRIES + slots
     return SawtoothPoints(
         np.ascontiguousarray(informed.T[blocks.state]),
-        np.zeros(1, np.int64),
+        scratch(1, np.int64),
         np.full(len(blocks.after), NONE),
         reserve(capacity, dtype=np.int64),
         reserve(capacity + 1, dtype=np.int64),
@@ -62,10 +62,10 @@ def new_points(blocks: Blocks, informed: Floats) -> SawtoothPoints:
         reserve(capacity, controls),
         reserve(capacity, dtype=np.int64),
         reserve(2 * MAX_POINTS, dtype=np.int64),
-        np.zeros((outputs, controls)),
-        np.zeros(controls),
-        np.zeros(controls, np.int64),
-        np.zeros(slots),
+        scratch((outputs, controls)),
+        scratch(controls),
+        scratch(controls, np.int64),
+        scratch(slots),
     )
 
 
@@ -280,8 +280,8 @@ class LowerBound:
     def _holds(self, block: int, sigma: Floats) -> bool:
         return part_of(self._blocks, sigma, block).slot.size == np.count_nonzero(sigma > 1e-300)
 
-    def raise_corners(self, until: int) -> None:
-        """Take the states in turn, until the work is `until`."""
+    def raise_corners(self, work: int) -> None:
+        """Take the states in turn, for so much work."""
         slots = np.roll(np.arange(self._homes.size, dtype=np.uint32), -self._corner)
         raised = np.empty(self.points.informed.shape)
         self._corner += _raise_corners(
@@ -292,5 +292,5 @@ class LowerBound:
             self._homes[slots],
             np.ones(1),
             raised,
-            until,
+            int(self.images.work[0]) + work,
         )

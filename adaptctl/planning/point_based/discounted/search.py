@@ -2,6 +2,7 @@
 
 The search goes in rounds, and no round depends on the budget. So more effort continues the same
 search, and since each bound only tightens from round to round, it only tightens with effort.
+Once it has done some work, each round has two halves that can run on two cores.
 """
 
 import numpy as np
@@ -9,15 +10,23 @@ import numpy as np
 from adaptctl.arrays import Floats, Ints
 from adaptctl.model.moves import Moves
 from adaptctl.planning.point_based.discounted import upkeep
-from adaptctl.planning.point_based.discounted.blocks import NONE, Belief, new_blocks, part_of
+from adaptctl.planning.point_based.discounted.blocks import (
+    NONE,
+    Belief,
+    new_blocks,
+    new_images,
+    part_of,
+)
 from adaptctl.planning.point_based.discounted.evaluation import held_values
 from adaptctl.planning.point_based.discounted.nodes import new_nodes, plan_q
 from adaptctl.planning.point_based.discounted.plan import Plan
 from adaptctl.planning.point_based.discounted.points import LowerBound
+from adaptctl.planning.point_based.discounted.prover import Prover, replay
 from adaptctl.planning.point_based.discounted.trials import Aims, new_path, run_trials
 from adaptctl.planning.point_based.fast_informed_bound import informed_limit
 from adaptctl.planning.problem import Problem, stage_weights
 from adaptctl.progress import Progress, silent
+from adaptctl.threads import ordered_map
 
 ROUND, LEAST_ROUND, MOST_ROUND = 0.03, 3e5, 5e7  # a share of the work so far, within limits
 CALLS = 100_000  # the work that a round's Python is worth
@@ -29,7 +38,10 @@ FADING = 0.8  # of witnesses, at each pruning
 WIDTH = 4.0  # a block's table holds this many nodes times the root of its backups
 OTHER_BELIEFS = 50
 UNRESOLVED = 1e-11  # of a value that penalties make large: no search closes a gap below this
-SHARES = (1.0, 1.0, 0.5, 0.1)  # of the work: walks, proving trials, closing loops, corners
+WALKS, PROOFS, LOOPS, CORNERS = range(4)  # the turns
+SHARES = (1.0, 1.0, 0.5, 0.1)  # of the work
+ALONE = 1e8  # work; until then the bounds change too fast for either to use a copy of the other
+REPLAYS = 0.4  # the most of the plan's half that goes to the prover's beliefs
 
 
 class DiscountedSearch:
@@ -43,16 +55,18 @@ class DiscountedSearch:
         self.blocks, home = new_blocks(moves, problem.emission, cost, discount, root)
         self.below = LowerBound(self.blocks, informed_limit(problem, moves, tolerance / 10))
         self.nodes, self._table = new_nodes(self.blocks)
-        self._images, self._path = self.below.images, new_path(self.blocks)
+        self._images, self._path = new_images(self.blocks), new_path(self.blocks)
         self._plan = self.blocks, self.nodes, self._table, self._images
         upkeep.seed(self.blocks, self.nodes, self._table, self._held)
         self._root, self._listed = part_of(self.blocks, root, home), 0
         self._random, self._had = np.random.default_rng(0), np.zeros(len(SHARES))
+        self._prover: Prover | None = None
+        self._last = [0] * len(SHARES)  # the work of each turn
         self._first_gap = float(np.ptp(self.bounds()))
 
     @property
     def work(self) -> int:
-        return int(self._images.work[0])
+        return int(self._images.work[0] + self.below.images.work[0])
 
     def bounds(self, belief: Belief | None = None) -> tuple[float, float]:
         """On the least cost, by default from the start."""
@@ -75,31 +89,59 @@ class DiscountedSearch:
         nodes, size = self.nodes, self.nodes.size[0]
         return float(max(size / nodes.block.size, nodes.place[size] / nodes.vectors.size))
 
-    def _round(self, root: Belief, gap: float) -> None:
-        began, turn = self.work, int(self._had.argmin())
-        until = began + int(np.clip(ROUND * began, LEAST_ROUND, MOST_ROUND))
+    def _aims(self, gap: float, proving: bool, work: int) -> Aims:
+        aim = max(AIM * gap, 0.9 * self._tolerance) if proving else NEGLIGIBLE * gap
         cutoff = 0.0 if self._relative else CUTOFF * min(1.0, gap / (self._first_gap or gap))
-        if turn < 2:
-            aim = max(AIM * gap, 0.9 * self._tolerance) if turn else NEGLIGIBLE * gap
-            state = (
-                self.blocks,
-                self.nodes,
-                self._table,
-                self.below.points,
-                self._images,
-                self._path,
-            )
-            least_gain = GAIN * gap * min(1.0, 100 * (1 - self.blocks.discount))
-            run_trials(*state, root, Aims(aim, cutoff, least_gain, until), turn == 1)
-        elif turn == 2:
+        least_gain = GAIN * gap * min(1.0, 100 * (1 - self.blocks.discount))
+        return Aims(aim, cutoff, least_gain, int(self._images.work[0]) + work)
+
+    def _improve(self, turn: int, root: Belief, gap: float, work: int) -> None:
+        """One turn that changes the plan. Beside a prover, that of proofs replays its trials."""
+        began, prover = int(self._images.work[0]), self._prover
+        aims = self._aims(gap, turn == PROOFS, work)
+        if turn == LOOPS:
             self._prune(1.0)
-            upkeep.close_loops(*self._plan, cutoff, 0.003 * gap)
+            upkeep.close_loops(*self._plan, aims.cutoff, 0.003 * gap)
+        elif prover and turn == PROOFS:
+            replay(*self._plan, prover.notes, self._path.visits, aims)
         else:
-            self.below.raise_corners(until)
-        if turn == 2 or self._table.filled.sum() > 1.3 * self._listed + 16:
+            points = (prover or self.below).points
+            state = self.blocks, self.nodes, self._table, points, self._images, self._path
+            run_trials(*state, root, aims, turn == PROOFS)
+        if turn == LOOPS or self._table.filled.sum() > 1.3 * self._listed + 16:
             self._prune(FADING)
         self._images.work[0] += CALLS
-        self._had[turn] += (self.work - began) / SHARES[turn]
+        self._last[turn] = int(self._images.work[0]) - began
+        self._had[turn] += self._last[turn] / SHARES[turn]
+
+    def _round(self, root: Belief, gap: float) -> None:
+        began, turn = self.work, int(self._had.argmin())
+        work = int(np.clip(ROUND * began, LEAST_ROUND, MOST_ROUND))
+        if began >= ALONE:
+            self._round_in_halves(root, gap, work // 2)
+        elif turn == CORNERS:
+            self.below.raise_corners(work)
+            self._images.work[0] += CALLS
+            self._had[turn] += (self.work - began) / SHARES[turn]
+        else:
+            self._improve(turn, root, gap, work)
+
+    def _round_in_halves(self, root: Belief, gap: float, work: int) -> None:
+        """Each gets `work`, or more if closing loops would take that."""
+        self._prover = prover = self._prover or Prover(self.blocks, self.below, self._table)
+        prover.exchange()
+        loops, replays = bool(self._had[LOOPS] < self._had[WALKS]), int(REPLAYS * work)
+        work = max(work, loops * (self._last[PROOFS] + self._last[LOOPS]))
+        done, aims = self._images.work, self._aims(gap, True, work)
+
+        def plan() -> None:
+            self._improve(PROOFS, root, gap, replays)
+            if loops:
+                self._improve(LOOPS, root, gap, work)
+            while done[0] < aims.until:
+                self._improve(WALKS, root, gap, int(aims.until - done[0]))
+
+        ordered_map(lambda half: half(), [plan, lambda: prover.run(root, aims, work)])
 
     def _close(self, root: Belief, budget: float, progress: Progress) -> bool:
         """Whether the gap at `root` came within the tolerance."""

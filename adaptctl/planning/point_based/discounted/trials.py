@@ -31,7 +31,7 @@ from adaptctl.planning.point_based.discounted.points import (
     most_hopeful,
     store,
 )
-from adaptctl.planning.tables import reserve
+from adaptctl.planning.tables import reserve, scratch
 
 MAX_DEPTH = 1000
 MAX_ENTRIES = 2_000_000  # of a path's beliefs
@@ -39,11 +39,11 @@ RANDOM = 0.03  # the chance of a random control at each step of a walk
 
 
 class Path(NamedTuple):
-    block: Ints  # (MAX_DEPTH,)
-    start: Ints  # (MAX_DEPTH + 1,)
+    block: Ints  # (capacity,)
+    start: Ints  # (capacity + 1,)
     slot: Slots
     mass: Floats
-    q: Floats  # (MAX_DEPTH, P) bounds from below
+    q: Floats  # (capacity, P) bounds from below
     random: Ints  # (1,) the state of a linear congruential generator
     visits: Floats  # (blocks,) backups
 
@@ -57,16 +57,16 @@ class Aims(NamedTuple):
     until: int  # the work at which no new trial starts
 
 
-def new_path(blocks: Blocks) -> Path:
+def new_path(blocks: Blocks, capacity: int = MAX_DEPTH) -> Path:
     controls, _, slots = blocks.shows.shape
     return Path(
-        np.zeros(MAX_DEPTH, np.int64),
-        np.zeros(MAX_DEPTH + 1, np.int64),
+        scratch(capacity, np.int64),
+        scratch(capacity + 1, np.int64),
         reserve(MAX_ENTRIES + slots, dtype=np.uint32),
         reserve(MAX_ENTRIES + slots),
-        np.zeros((MAX_DEPTH, controls)),
+        reserve(capacity, controls),
         np.ones(1, np.int64),
-        np.zeros(len(blocks.after)),
+        scratch(len(blocks.after)),
     )
 
 
@@ -89,16 +89,16 @@ def _draw(path: Path, weights: Floats) -> int:
 
 
 @inner
-def _at(path: Path, depth: int) -> Belief:
+def belief_at(path: Path, depth: int) -> Belief:
     first, last = path.start[depth], path.start[depth + 1]
     return Belief(path.block[depth], path.slot[first:last], path.mass[first:last])
 
 
 @inner
-def _put(path: Path, depth: int, belief: Belief, total: float) -> bool:
+def put(path: Path, depth: int, belief: Belief, total: float) -> bool:
     """Normalised; False if there is no room."""
     first = path.start[depth]
-    if depth == MAX_DEPTH or first + belief.slot.size > path.slot.size or total < 1e-200:
+    if depth == path.block.size or first + belief.slot.size > path.slot.size or total < 1e-200:
         return False
     path.block[depth], path.start[depth + 1] = belief.block, first + belief.slot.size
     for k in range(belief.slot.size):
@@ -122,7 +122,7 @@ def _walk(
     detours, in_state = _uniform(path) ** 2, _uniform(path) < 0.5
     depth, fading = 0, 1.0
     while True:
-        belief, q = _at(path, depth), path.q[depth]
+        belief, q = belief_at(path, depth), path.q[depth]
         informed_q(points, images, belief, q)
         node, cost = best_node(blocks, table, images, belief)
         u, chance = least_at(q), _uniform(path)
@@ -138,43 +138,43 @@ def _walk(
         y = _draw(path, images.total)
         trim(images, y, 0.1 * aims.cutoff * images.total[y])
         depth, fading = depth + 1, fading * blocks.discount
-        if not _put(path, depth, image(blocks, images, belief.block, u, y), images.total[y]):
+        if not put(path, depth, image(blocks, images, belief.block, u, y), images.total[y]):
             return depth
 
 
 @subroutine
-def _descend(
+def descend(
     blocks: Blocks,
     table: Table,
     points: SawtoothPoints,
     images: BlockImages,
     path: Path,
+    depth: int,
     aim: float,
-) -> int:
-    """Go on while some belief ahead has a gap that keeps the first one's above `aim`."""
-    depth = 0
-    interpolate(points, images, _at(path, 0), path.q[0])
-    while True:
-        belief = _at(path, depth)
-        u = most_hopeful(blocks, points, images, belief, path.q[depth])
-        if points.fresh[u] == 1:
-            look_ahead(blocks, points, images, belief, u)
-        depth, aim, widest, most = depth + 1, aim / blocks.discount, NONE, 0.0
-        for y in range(images.size.size):
-            if images.size[y]:
-                cost = best_node(blocks, table, images, image(blocks, images, belief.block, u, y))[
-                    1
-                ]
-                excess = cost - points.levels[y, least_at(points.levels[y])] - aim * images.total[y]
-                if excess > most:
-                    widest, most = y, excess
-        if widest == NONE:
-            return depth
-        total = images.total[widest]
-        if not _put(path, depth, image(blocks, images, belief.block, u, widest), total):
-            return depth
-        for u in range(path.q.shape[1]):
-            path.q[depth, u] = points.levels[widest, u] / total
+) -> bool:
+    """Go one step on, if some belief ahead has a gap that keeps the first one's above `aim`."""
+    belief = belief_at(path, depth)
+    if depth == 0:
+        interpolate(points, images, belief, path.q[0])
+    u = most_hopeful(blocks, points, images, belief, path.q[depth])
+    if points.fresh[u] == 1:
+        look_ahead(blocks, points, images, belief, u)
+    depth, aim, widest, most = depth + 1, aim / blocks.discount ** (depth + 1), NONE, 0.0
+    for y in range(images.size.size):
+        if images.size[y]:
+            after = image(blocks, images, belief.block, u, y)
+            cost = best_node(blocks, table, images, after)[1]
+            excess = cost - points.levels[y, least_at(points.levels[y])] - aim * images.total[y]
+            if excess > most:
+                widest, most = y, excess
+    if widest == NONE:
+        return False
+    total = images.total[widest]
+    if not put(path, depth, image(blocks, images, belief.block, u, widest), total):
+        return False
+    for u in range(path.q.shape[1]):
+        path.q[depth, u] = points.levels[widest, u] / total
+    return True
 
 
 @kernel
@@ -189,14 +189,16 @@ def run_trials(
     aims: Aims,
     proving: bool,
 ) -> None:
-    _put(path, 0, root, 1.0)
+    put(path, 0, root, 1.0)
     while images.work[0] < aims.until:
         if proving:
-            length = _descend(blocks, table, points, images, path, aims.gap)
+            length = 1
+            while descend(blocks, table, points, images, path, length - 1, aims.gap):
+                length += 1
         else:
             length = _walk(blocks, nodes, table, points, images, path, aims)
         for depth in range(length - 1, -1, -1):
-            belief, q, weight = _at(path, depth), path.q[depth], blocks.discount**depth
+            belief, q, weight = belief_at(path, depth), path.q[depth], blocks.discount**depth
             if proving:
                 most_hopeful(blocks, points, images, belief, q)
                 store(points, images, belief, q)
