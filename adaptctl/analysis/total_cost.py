@@ -13,7 +13,7 @@ from adaptctl.arrays import Bools
 from adaptctl.loop.design import Design
 from adaptctl.loop.plant import Trace
 from adaptctl.loop.simulation import Simulation
-from adaptctl.model.cells import discretised, midway_thresholds
+from adaptctl.model.cells import discretised
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.planning.long_run import LongRunProblem, Value, problem_of
@@ -31,7 +31,7 @@ def end_of(design: Design) -> Bools | None:
     model, costs = design.model, design.costs
     if costs is None or costs.discount < 1 or costs.table.all():
         return None
-    problem = problem_of(discretised(model, midway_thresholds(model)), costs)
+    problem = problem_of(discretised(model, np.zeros(0)), costs)  # readings make no difference
     return problem.ended if problem.ends else None
 
 

@@ -68,11 +68,18 @@ def longest_streak(long_share: float, mean_length: float) -> float:
     return 8.0 + 30.0 * (mean_length - 1.0)
 
 
+@kernel
+def _write_levels_and_noises(parameters: Parameters, out: Floats) -> None:
+    for j in range(out.shape[1]):
+        out[0, j], out[1, j] = level_and_noise(parameters, j)
+
+
 def new_screen(guess: Parameters, on: bool) -> Screen:
     memory, ring = np.zeros(1, MEMORY), np.zeros((2, REMEMBERED))
     if guess.family == CATEGORICAL:
         return Screen(memory, ring[0, :0].copy(), ring[1, :0].copy(), 0.0, 0.0, False)
-    levels, noises = np.array([level_and_noise(guess, j) for j in range(len(guess.emission[0]))]).T
+    levels, noises = found = np.empty((2, guess.emission.shape[1]))
+    _write_levels_and_noises(guess._replace(emission=guess.emission.copy()), found)
     span, least = float(np.ptp(levels)), float(noises.min())
     memory[list(_SUMS)] = 1.0, 1.0, 8.0, 8.8  # a sensor is coarse until it shows otherwise
     memory["jitter"] = max(span, least)
@@ -148,9 +155,11 @@ def _may_repeat(screen: Screen, estimate: Parameters, reading: float, coarse: bo
 def _is_wild(screen: Screen, estimate: Parameters, reading: float) -> bool:
     memory, value = screen.memory[0], steadied(estimate.family, reading)
     explained = False
-    for j in range(estimate.emission.shape[1]):  # no early exit, which would be mispredicted
+    for j in range(estimate.emission.shape[1]):
         level, noise = level_and_noise(estimate, j)
         explained |= abs(value - level) <= FAR * noise
+        if j & 7 == 7 and explained:  # an exit at any state would be mispredicted
+            break
     if explained:
         memory["explained"] += 1.0
         _follow_jitter(memory, value)
