@@ -7,6 +7,7 @@ plant. Times are CPU seconds, warm, with default settings.
 """
 
 import time
+from itertools import product
 
 import numpy as np
 
@@ -98,11 +99,9 @@ def measure():
         adaptctl.compare(wearing_in_steps(*plant))
         return time.process_time() - began
 
-    seconds(6, False), seconds(6, False, 2)  # to load the kernels
+    seconds(20, True), seconds(20, True, 2)  # to load the kernels
     shapes = {"banded": False, "dense": True}
-    cases = {
-        f"{n} {name}": seconds(n, dense) for n in (10, 20, 50) for name, dense in shapes.items()
-    }
-    yield worst("compare, by states", cases, "s", ("<=", 4))
-    cases = {f"{n} states": seconds(n, False, 10) for n in (10, 50)}
-    yield worst("compare with ten sensors", cases, "s", ("<=", 4))
+    for sensing, sensors in ("one sensor", 0), ("ten sensors", 10):
+        sizes = product((10, 20, 50), shapes)
+        cases = {f"{n} {name}": seconds(n, shapes[name], sensors) for n, name in sizes}
+        yield worst(f"compare with {sensing}", cases, "s", ("<=", 3))

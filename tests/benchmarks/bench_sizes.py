@@ -4,14 +4,14 @@ CPU seconds of the Python API at 3, 10, 50 and 200 states. A plant wears along a
 controls; a banded one moves up to three states a step, a dense one anywhere. One sensor has 4
 names, and ten are Gaussian. A run takes 2,000 steps, and a study is two runs of 250. They and `fit`
 start from a blur of 0.3, and the log has 2,000 rows under random controls. `recommend` and
-`forecast` find no stored plan. A case is stopped after 6 s, and larger ones are then left out. The
-figure is the largest size that finished.
+`forecast` find no stored plan. A case is stopped after 12 s, and larger ones are then not tried.
+The figure is the largest size that finished.
 """
 
 import math
 import signal
 import time
-from itertools import product
+from itertools import product, takewhile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -22,7 +22,7 @@ from adaptctl.scenario import stored_plans
 from tests.benchmarks.harness import Figure
 from tests.models import wearing_in_steps
 
-STATES, ROWS, PATIENCE = (3, 10, 50, 200), 2000, 6.0
+STATES, ROWS, PATIENCE = (3, 10, 50, 200), 2000, 12.0
 SHAPES = {"banded": False, "dense": True}
 SENSORS = {"one sensor": 0, "ten sensors": 10}
 
@@ -72,14 +72,14 @@ def measure():
     for sensors in SENSORS.values():  # to compile
         for command in commands(wearing_in_steps(4, False, sensors)).values():
             seconds(command, 0)
+        adaptctl.compare(wearing_in_steps(20, True, sensors))
     for (shape, dense), (sensing, sensors) in product(SHAPES.items(), SENSORS.items()):
         sized = [commands(wearing_in_steps(states, dense, sensors)) for states in STATES]
         for name in sized[0]:
-            times = []
-            for each in sized:
-                times.append(math.inf if math.inf in times else seconds(each[name]))
-            detail = " / ".join(f"{t:.2f}" if t < math.inf else f"over {PATIENCE:g}" for t in times)
-            reached = (0, *STATES)[len(times) - times.count(math.inf)]
+            timed = (seconds(each[name]) for each in sized)
+            times = [f"{t:.2f}" for t in takewhile(math.isfinite, timed)]
+            rest = [f"over {PATIENCE:g}", *["not tried"] * len(STATES)]
+            detail, reached = " / ".join((times + rest)[: len(STATES)]), (0, *STATES)[len(times)]
             yield Figure(f"{name}, {shape}, {sensing}", reached, "states", None, detail)
     plan = adaptctl.solve(wearing_in_steps(200, False), effort=0.25).summary
     detail = f"the bound is {plan['lower_bound']:.3f}, and the best single control costs 1.2"

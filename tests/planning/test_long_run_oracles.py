@@ -17,9 +17,10 @@ from adaptctl.planning.long_run import (
     problem_of,
     solve_long_run,
 )
-from adaptctl.planning.long_run.candidate import Candidate
+from adaptctl.planning.long_run.candidate import Candidate, best_blind
+from adaptctl.planning.long_run.growth import grown
 from adaptctl.planning.long_run.work import WorkCounter
-from tests.models import random_costs, random_model, random_rows
+from tests.models import random_costs, random_model, random_rows, wearing_in_steps
 
 CRITERIA = [(1, math.inf), (1, 2.0), (1, -1.5), (0.8, math.inf), (0.7, 1.5), (0.7, -2.0)]
 
@@ -208,3 +209,12 @@ def test_a_large_graph_with_a_trap_is_given_an_upper_bound():
     found = Candidate.of(problem, graph, work)
     assert not found.exact
     assert problem.absolute(found.value) > evaluate_graph(model, costs, graph).value
+
+
+def test_a_blind_graph_grows_into_a_far_better_one():
+    plant, work = wearing_in_steps(40, False), WorkCounter()
+    problem = problem_of(plant.model, plant.costs)
+    found = grown(best_blind(problem, work), 1e8, 1e-6)
+    value = problem.absolute(found.value)
+    assert value == pytest.approx(dense_value(plant.model, plant.costs, found.graph, math.inf))
+    assert value < 0.6  # always repairing costs 1.2

@@ -15,6 +15,7 @@ from adaptctl.arrays import Floats
 from adaptctl.planning.long_run.candidate import Candidate, best_blind, polished
 from adaptctl.planning.long_run.certificates import lower_bound
 from adaptctl.planning.long_run.graph import PolicyGraph, best_start
+from adaptctl.planning.long_run.growth import grown
 from adaptctl.planning.long_run.joint_chain import MAX_ENTRIES, footprints
 from adaptctl.planning.long_run.observed import hidden_start_bound, seeing
 from adaptctl.planning.long_run.point_based import NodeTable, iterate
@@ -41,6 +42,7 @@ BACKUPS = 30  # in a round
 STALL = 0.01  # of the allowed gap: what is not worth any work
 WIDE = 0.1  # of the stake: a gap that casts doubt even on a settled plan
 CHEAP_WORK, SPARE_WORK = 8e7, 1e9
+STUNTED = 16  # nodes: among more states, so small a best graph means that the plans' failed
 MAX_UNROLLED = 2000  # states of an unrolled graph's chain
 
 
@@ -123,6 +125,9 @@ class GapSearch(Bracket):
                 break
         if self.gap > self.allowed:
             self.offer(polished(self.best, limit))
+        stunted = self.best.graph.nodes <= STUNTED < self.problem.states
+        if stunted and not self.settled and self.gap > self.allowed:
+            self.offer(grown(self.best, self.work.spent + min(limit, SPARE_WORK), self._stall))
 
     def _sketch(self, most: int) -> None:
         """Graphs from a few points. Among many, beliefs creep, and a graph may get stuck."""
