@@ -29,6 +29,7 @@ from adaptctl.planning.long_run.sweeps import (
 from adaptctl.planning.long_run.work import CALL, ENTRY, WorkCounter
 
 FEWEST_STEPS, MOST_STEPS = 300, 6000  # that are worth a try
+FEWEST_STATES = 5  # with fewer, chains are small, and these kernels not worth compiling
 STRETCH = 500  # steps in which the gains should draw together
 AFFORDABLE = 3e7  # work on a stored chain
 HORIZON = 1000  # steps, over which a graph with a trap is judged
@@ -203,7 +204,7 @@ def unstored(
     problem: LongRunProblem, graph: PolicyGraph, work: WorkCounter, bar: float = math.inf
 ) -> UnstoredChain | None:
     """Solved; or None where the stored chain is quicker, or is needed."""
-    if problem.ends or problem.revealed is not None:
+    if problem.ends or problem.revealed is not None or problem.states < FEWEST_STATES:
         return None
     size = graph.nodes * problem.states
     width = min(size, graph.nodes * problem.reach)
