@@ -1,14 +1,19 @@
 """The factored step of a dense model, against products of its matrices."""
 
+import math
+
 import numpy as np
 import pytest
 
+from adaptctl import Costs
 from adaptctl._numba.jit import kernel
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
 from adaptctl.model.moves import Moves
 from adaptctl.planning.dense_steps import dense_steps, refresh
 from adaptctl.planning.lookahead import new_lookahead, q_values
+from adaptctl.planning.point_based.fast_informed_bound import informed_stages, informed_step
+from adaptctl.planning.point_based.successors import Factors
 from adaptctl.planning.problem import new_problem, stage_weights
 from adaptctl.policies.information_state import absorb, new_information, remember
 from tests.models import random_model, random_rows
@@ -59,3 +64,16 @@ def test_risky_costs_of_the_output_do_not_factor():
     model, costs = random_model(rng, STATES, 2, 2), Costs.of(rng.random((2, STATES, STATES, 2)))
     assert dense_steps(new_problem(model, costs, 1, np.inf))
     assert not dense_steps(new_problem(model, costs, 1, 1.0))
+
+
+@pytest.mark.parametrize("gamma", [math.inf, 2.0, -2.0])
+def test_the_informed_bound_is_the_same_by_matrix_products(gamma):
+    rng = np.random.default_rng(0)
+    costs = Costs.of(rng.random((2, 5, 5)), discount=0.9)
+    problem = new_problem(random_model(rng, 5, 2, 3), costs, 4, gamma)
+    factors, ahead = Factors(problem), problem.final[None]
+    assert factors.dense_moves(0) is not None
+    found = informed_stages(problem, range(4), ahead, factors)
+    for stage in reversed(range(4)):
+        ahead = informed_step(problem, stage_weights(problem, stage), ahead)
+        assert found[stage] == pytest.approx(ahead, rel=1e-12)

@@ -49,9 +49,10 @@ def _dense_step(problem: Problem, moves: Floats, offset: Floats, ahead: Floats) 
     """`informed_step`, by one matrix product for each control."""
     controls, states, outputs = problem.emission.shape
     later = problem.emission.swapaxes(1, 2)[:, None] * ahead[:, None]
-    sums = later.reshape(controls, -1, states) @ moves.swapaxes(1, 2)
-    least = sums.reshape(controls, -1, outputs, states).min(axis=1)
-    return np.minimum(offset + least.sum(axis=1), FORBIDDEN)
+    with np.errstate(over="ignore"):  # such a sum is FORBIDDEN all the same
+        sums = later.reshape(controls, -1, states) @ moves.swapaxes(1, 2)
+        least = sums.reshape(controls, -1, outputs, states).min(axis=1)
+        return np.minimum(offset + least.sum(axis=1), FORBIDDEN)
 
 
 def informed_stages(
