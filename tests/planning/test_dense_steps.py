@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 
-from adaptctl import Costs
 from adaptctl._numba.jit import kernel
 from adaptctl.model.costs import Costs
 from adaptctl.model.model import Model
