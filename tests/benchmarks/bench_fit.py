@@ -23,9 +23,10 @@ from hmmlearn.hmm import CategoricalHMM, GaussianHMM
 import adaptctl
 from adaptctl import Gaussian, Model
 from adaptctl.estimation.batch.m_step import stationary_distribution
+from adaptctl.loop.simulation import Simulation
 from adaptctl.threads import one_thread
 from tests.benchmarks.harness import HAS_TWO_CORES, Figure, cpu_seconds, gain_from_two_cores, worst
-from tests.models import MACHINE, MACHINE_GUESS, random_rows
+from tests.models import MACHINE, MACHINE_GUESS, random_rows, wearing_in_steps
 from tests.streams import draw_stream
 
 CASES = {f"{n} {kind}": (n, kind) for n in (2, 8, 32) for kind in ("categorical", "Gaussian")}
@@ -216,12 +217,26 @@ def large_fits():
     if HAS_TWO_CORES:
         names = "Gaussian dense", "Gaussian banded", "6 outputs dense", "20 outputs banded"
         gains = {name: gain_in_starts(logs[name], 20) for name in names}
+        gains["5 states"] = gain_in_starts(large_log(6, "dense", 5), 5)
+        gains["50 states"] = gain_in_starts(large_log(None, "dense", 50)[:4000], 50)
+        gains["14 sensors"] = gain_in_starts(sensors_problem(False, 0.5)[0], 8)
         yield worst("Its ten starts, two cores against one", gains, "times", (">=", 1.7))
+
+
+def banded_fit_seconds(sensors):
+    """From the truth, and so with its zeros."""
+    scenario = wearing_in_steps(200, False, sensors)
+    logging = scenario.with_settings({"controller.method": "random", "estimator.method": "none"})
+    trace = Simulation(logging, engine="compiled").trace_until(2000)
+    log = {"control": trace.control, "timing": "control-first", "guess": scenario.model}
+    return cpu_seconds(lambda: adaptctl.fit(trace.output, **log), repeats=2)
 
 
 def measure():
     yield from beside_hmmlearn()
     yield from large_fits()
+    seconds = {"one sensor": banded_fit_seconds(0), "ten sensors": banded_fit_seconds(10)}
+    yield worst("Fit of 200 states to 2,000 rows, from a banded guess", seconds, "s", ("<=", 6))
     never_heals = Model([[[0.93, 0.07], [0, 1]], MACHINE.transition[1]], MACHINE.emission[0])
     for name, truth, steps in (
         ("machine repair, 1,000 rows", MACHINE, 1000),

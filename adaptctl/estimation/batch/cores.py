@@ -9,7 +9,7 @@ from adaptctl.inference.smoothing import Inference
 from adaptctl.progress import Progress
 from adaptctl.threads import Answer, Item, give_way, ordered_map, thread_count
 
-WORTH_THREADS = 5e6  # `Inference.work`; around a shorter sweep, Python holds the GIL too long
+WORTH_THREADS = 2.5e6  # `Inference.work`; around a shorter sweep, Python holds the GIL too long
 SPARE_CELLS = 50_000_000  # rows times states that further threads may take tables for
 
 

@@ -83,11 +83,14 @@ def _merit(ascent: Ascent) -> Merit:
 
 
 def _best_of(
-    first: Ascent, starts: int, race: Race, rng: np.random.Generator
+    first: Ascent, starts: int, race: Race, named: bool
 ) -> tuple[Ascent, int, list[float]]:
-    """The best ascent, the start that led to it, and where each start ended."""
+    """The best ascent, the start that led to it, and where each start ended.
+
+    If the first start has `named` states and wins, they are not split or merged.
+    """
     updates, best, winner, reached, spent = first.updates, first, 0, list[float](), 0
-    log = race.sweepers.inference.log
+    log, rng = race.sweepers.inference.log, np.random.default_rng(updates.settings.seed)
     drawn = (Ascent(updates, random_start(updates, log, rng)) for _ in range(starts - 1))
     entrants, heat = chain([first], drawn), min(max(HELD // updates.entries.size, 2), RESTARTS)
     while count := min(heat, starts - len(reached)):
@@ -100,7 +103,8 @@ def _best_of(
             spent += len(ascent.history)
     alone = sum(abs(value - best.log_likelihood) < GAIN for value in reached) == 1
     tops, free = [best], has_free_states(updates) and not isinstance(updates, TiedUpdates)
-    if alone and free and best.sweeps_left:  # the work that the starts left goes to better ones
+    if alone and free and best.sweeps_left and (winner or not named):
+        # The work that the starts left goes to better ones.
         tops.append(improved(best, race, min(spent, starts * race.allowance - spent), rng))
     return race.finish(list(dict.fromkeys(tops))), winner, reached
 
@@ -139,7 +143,7 @@ def fit_from(
         starts = RESTARTS  # from the wrong units or place, one state takes the whole log
     if starts > 1:
         race = Race(Sweepers(inference, progress, updates.stateless), tolerance, _merit)
-        best, winner, reached = _best_of(best, starts, race, np.random.default_rng(settings.seed))
+        best, winner, reached = _best_of(best, starts, race, named=not in_order)
     reached[winner : winner + 1] = [best.log_likelihood]
     if isinstance(updates, TiedUpdates):  # the ties fix the labels, and fill rows never reached
         model = cast(TiedUpdates, best.updates).fitted(best.point)
