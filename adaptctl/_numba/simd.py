@@ -36,9 +36,9 @@ def padded(states: int) -> int:
     return states + -states % width_for(states)
 
 
-def lanes_for(states: int) -> tuple[int, int]:
-    """The width and the length of a row. A length of WIDEST stands for any multiple of it."""
-    return width_for(states), min(padded(states), WIDEST)
+def row_width(states: int) -> int:
+    """The lanes that take a whole row at once; or WIDEST, which stands for any multiple of it."""
+    return min(padded(states), WIDEST)
 
 
 def aligned_zeros(*shape: int) -> Floats:

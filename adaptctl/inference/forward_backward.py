@@ -29,7 +29,7 @@ from adaptctl._numba.simd import (
     filled,
     largest,
     load,
-    padded,
+    row_width,
     store,
     times,
     total,
@@ -54,7 +54,7 @@ class Sweeps(NamedTuple):
 
 def tile_for(states: int) -> tuple[int, int]:
     """Its height and width. Below WIDEST, one tile holds a whole matrix."""
-    width = min(padded(states), WIDEST)
+    width = row_width(states)
     return (states + -states % 4 if NARROW < width < WIDEST else min(width, 8)), width
 
 

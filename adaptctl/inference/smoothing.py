@@ -28,6 +28,7 @@ from adaptctl.inference.forward_backward_logs import log_backward, log_forward
 from adaptctl.inference.log import UNKNOWN, Log
 from adaptctl.inference.passage import Passage
 from adaptctl.inference.viterbi import viterbi
+from adaptctl.model.families import CATEGORICAL
 from adaptctl.model.families.contract import EmissionSums
 from adaptctl.model.model import Parameters
 
@@ -104,6 +105,7 @@ class Inference:
         per_row = 100 + (0 if self._observed else n**2) + 20 * n * len(self.evidence) // len(log)
         # Of a sweep, in about the time of one multiplication on lanes.
         self.work = len(log) * (per_row + like.emission.size * (log.outputs.ndim > 1))
+        self.overhead = 5e5 if like.family == CATEGORICAL else 1.25e6  # of the Python around it
 
     def twin(self) -> Self:
         """The same with buffers of its own, so that another thread can sweep meanwhile."""

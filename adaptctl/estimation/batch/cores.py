@@ -9,7 +9,7 @@ from adaptctl.inference.smoothing import Inference
 from adaptctl.progress import Progress
 from adaptctl.threads import Answer, Item, give_way, ordered_map, thread_count
 
-WORTH_THREADS = 2.5e6  # `Inference.work`; around a shorter sweep, Python holds the GIL too long
+WORTH_THREADS = 5.0  # times its overhead, which holds the GIL: a shorter sweep gains too little
 SPARE_CELLS = 50_000_000  # rows times states that further threads may take tables for
 
 
@@ -21,7 +21,7 @@ class Sweepers:
 
     def __init__(self, inference: Inference, report: Progress, together: bool = True) -> None:
         self.inference, self._report = inference, report
-        self._together = together and inference.work >= WORTH_THREADS
+        self._together = together and inference.work >= WORTH_THREADS * inference.overhead
         self._idle = SimpleQueue[Inference]()
         self._idle.put(inference)
 

@@ -13,10 +13,10 @@ from adaptctl._numba.jit import inner, kernel
 from adaptctl._numba.simd import (
     WIDEST,
     filled,
-    lanes_for,
     largest,
     load,
     padded,
+    row_width,
     store,
     where_above,
 )
@@ -90,7 +90,7 @@ class Gaussian(Family):
     def write_exponents(rows: Floats, noise: Floats, outputs: Floats, out: Floats) -> float | None:
         if not is_plain(noise):
             return None
-        return _plain_kernels(*lanes_for(len(rows)))[0](outputs, _bells(rows), out)
+        return _plain_kernels(row_width(len(rows)))[0](outputs, _bells(rows), out)
 
     @staticmethod
     def expect(rows: Floats, noise: Floats, outputs: Floats, weights: Floats) -> EmissionSums:
@@ -100,7 +100,7 @@ class Gaussian(Family):
         """
         sums, variances = np.zeros((6, weights.shape[1])), rows[:, VARIANCE]
         if is_plain(noise):
-            _plain_kernels(*lanes_for(len(rows)))[1](outputs, _bells(rows), weights, sums[1:4])
+            _plain_kernels(row_width(len(rows)))[1](outputs, _bells(rows), weights, sums[1:4])
             sums[0] = sums[1]
         else:
             for j, row in enumerate(rows):
@@ -266,13 +266,13 @@ def _bells(rows: Floats) -> Floats:
 
 
 @cache
-def _plain_kernels(width: int, length: int) -> tuple[Callable[..., float], Callable[..., None]]:
+def _plain_kernels(width: int) -> tuple[Callable[..., float], Callable[..., None]]:
     """For standard normal noise, on whole lanes of states."""
 
     @kernel
     def exponents(outputs: Floats, bells: Floats, out: Floats) -> float:
         """Log densities less each row's largest, and the sum of those largest."""
-        n = length if length < WIDEST else out.shape[1]
+        n = width if width < WIDEST else out.shape[1]
         peaks = 0.0
         for t in range(outputs.size):
             peak = -math.inf
