@@ -1,7 +1,7 @@
 """Several ascents side by side, of which the hopeless are dropped once they grow costly.
 
 A start may lag for long and then leap, so each gets a fixed amount of work, which on most logs
-takes it to its top. Those still climbing then go on while they are fast enough to catch up.
+takes it to its top. The best of those still climbing then go on, if they may catch up.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +17,7 @@ SCREENING = 1e-3  # starts are compared at this tolerance, and only the leader i
 ALLOWANCE = 4e9  # `Inference.work` for each start: 300 sweeps of 20 states and 20,000 rows
 FEWEST_SWEEPS = 250  # that tell one start from another
 HOPE = 2.0  # a start may yet gain this many times what the later half of its sweeps did
+PLACES = (4, 2, 1)  # for those that chase the leader, round by round
 TURN = 4  # sweeps
 
 Merit = tuple[int, float]  # how sound an ascent's end is, and then its log-likelihood
@@ -75,7 +76,10 @@ class Race:
         (starts, drawn), sweeps = tee(starts), self.allowance
         self._run((_Leg(a, self.screening, sweeps, TURN) for a in starts), count, "Fitting")
         ascents, sweeps = list(drawn), sweeps // 2
-        while chasers := self.hopeful(ascents, leader := max(ascents, key=self.merit)):
+        for places in PLACES:
+            leader = max(ascents, key=self.merit)
+            if not (chasers := self.hopeful(ascents, leader)[:places]):
+                break
             self.chase(leader, chasers, sweeps, "Fitting from the best starts")
             sweeps += sweeps // 2
         return ascents
