@@ -11,9 +11,9 @@ from adaptctl.estimation.batch.baum_welch import Ascent
 from adaptctl.estimation.batch.m_step import Point, Updates
 from adaptctl.estimation.batch.race import Race
 
-TRIALS, FINALISTS = 4, 2  # of a round
-GLANCE, LOOK = 12, 60  # the sweeps that each gets
-PATIENCE = 3  # rounds in a row that gain nothing
+TRIALS, KEPT = 4, 2  # in a round; and those of them that may go on in the next
+ROUND, MOST = 12, 72  # sweeps of a trial, in a round and in all
+PATIENCE = 12  # trials in a row that gain nothing
 GAIN = 0.5  # the least log-likelihood that counts
 BLUR = 0.01  # so that a move may be learned again
 APART = 0.5  # deviations of an output, by which each half leaves the state that was split
@@ -76,14 +76,14 @@ def _moved(best: Ascent, rng: np.random.Generator) -> Point:
 
 def improved(best: Ascent, race: Race, sweeps: int, rng: np.random.Generator) -> Ascent:
     """By rounds of such starts, until they gain no more or have made about so many sweeps."""
-    failures, stage = 0, "Splitting and merging states"
-    while failures < PATIENCE and sweeps > 0:
-        trials = [Ascent(best.updates, _moved(best, rng)) for _ in range(TRIALS)]
-        race.chase(best, trials, GLANCE, stage)
-        race.chase(best, race.hopeful(trials, best)[:FINALISTS], LOOK, stage)
-        sweeps -= sum(len(trial.history) for trial in trials)
+    trials, tried = list[Ascent](), 0
+    while sweeps > 0 and (trials or tried < PATIENCE):
+        fresh = TRIALS - len(trials) if tried < PATIENCE else 0
+        trials += [Ascent(best.updates, _moved(best, rng)) for _ in range(fresh)]
+        race.chase(best, trials, ROUND, "Splitting and merging states")
+        tried, sweeps = tried + fresh, sweeps - ROUND * len(trials)
         sound, value = race.merit(top := max(trials, key=race.merit))
-        best, failures = (
-            (top, 0) if (sound, value - GAIN) > race.merit(best) else (best, failures + 1)
-        )
+        if (sound, value - GAIN) > race.merit(best):
+            best, tried = top, 0
+        trials = [trial for trial in race.hopeful(trials, best) if len(trial.history) < MOST][:KEPT]
     return best
