@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from adaptctl.errors import DamagedFile, InputError
-from adaptctl.formats.migration import from_version_1
+from adaptctl.formats.migration import from_version_1, from_version_2
 from adaptctl.formats.record import replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_checkpoint(path: Path, header: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
@@ -30,6 +30,8 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         raise DamagedFile(f"{path}: cannot be read as saved state: {error}") from None
     if header.get("format_version") == 1:
         return header, from_version_1(arrays)
+    if header.get("format_version") == 2:
+        return header, from_version_2(arrays)
     if header.get("format_version") != FORMAT_VERSION:
         raise InputError(
             f"{path}: has format version {header.get('format_version')}, and this release reads "

@@ -77,3 +77,19 @@ def from_version_1(arrays: dict[str, Any]) -> dict[str, Any]:
             if fields := [value for old in olds for value in upgraded.pop(part + old, ())]:
                 upgraded[part + new] = np.rec.fromrecords([tuple(fields)])
     return upgraded
+
+
+def from_version_2(arrays: dict[str, Any]) -> dict[str, Any]:
+    """Only the parts that explore in episodes differ, and version 1 had none of those."""
+    upgraded = dict(arrays)
+    for key, array in arrays.items():
+        part, fields = key.removesuffix("clock"), array.dtype.names or ()
+        if ".drawn." in key:  # the first draw was both the plain one and a suspect
+            upgraded[key] = np.concatenate([array[:1], array])
+        elif "draws" in fields and "next_fit" in fields:
+            upgraded[key] = np.rec.fromrecords([(*array[0].item(), 0, 0.0)])
+            upgraded[part + "allowed"] = None
+        elif "drawn_credit" in fields:
+            upgraded[key] = np.rec.fromrecords([(*array[0].item(), 0.0)])
+            upgraded[part + "outcomes"] = None
+    return upgraded

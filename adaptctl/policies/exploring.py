@@ -3,9 +3,10 @@
 Posterior sampling follows the plan of a drawn model for a whole episode. The default acts on the
 estimate, and departs from it in three ways, each paid for by the estimate's gap in Q:
 
-    it follows a draw that promises more, until it has spent a share of its *doubt*: the regret
-        that the estimate's plan would have in this episode, if the draw were true;
-    u = argmin  Q(sigma, u) - optimism * novelty(sigma, u) * (how much lower that Q might be);
+    it follows a suspect draw that promises more, until it has spent a share of its *doubt*: the
+        regret that the estimate's plan would have in this episode, if the draw were true;
+    u = argmin  Q(sigma, u) - optimism * novelty(sigma, u) * (how much lower that Q might be)
+                            - width * sqrt(novelty(sigma, u) * (the variance of its outcome));
     it holds a few random controls for random times.
 
 The last two grow like a small power of the steps. They try what no draw thinks worth trying.
@@ -42,11 +43,13 @@ from adaptctl.state import restore, snapshot
 # named parameters let one row teach of another (True).
 EARLY = 200
 POWER = {True: 0.2, False: 0.5}
-RANDOM_STEPS = {True: 0.15, False: 2.0}
+RANDOM_STEPS = {True: 0.12, False: 2.0}
 OPTIMISM = 0.055
 HOPE, SURPRISE = 3.0, 0.25  # a Q might be lower by at most this many gaps, plus this many stakes
-WORTH = 0.35  # the share of the doubt that is spent
-DRAWN_MOST = {True: 0.5, False: 0.1}  # times sqrt(P * N * episode): some doubts never end
+# Draws cover a curved ridge poorly. The width is this, with as many ridges as rows, at WIDE steps.
+WIDTH, WIDE, WIDTH_POWER = 1.2, 1e5, 0.25
+WORTH = 0.45  # the share of the doubt that is spent
+DRAWN_MOST = {True: 0.25, False: 0.1}  # times sqrt(P * N * episode): some doubts never end
 HOLD = 2.0  # a random control, held k times, is dropped with probability HOLD / (k + HOLD)
 RECALLED = 256  # pairs, from which sigma is rebuilt under a new model
 POINTS, BACKUPS = (32, 128), 40  # of a plan; the most points come after many steps
@@ -61,7 +64,7 @@ CLOCK = np.dtype(
         (name, np.float64)
         for name in ("credit", "drawn_credit", "stake", "optimism", "explored_to")
     ]
-    + [("outdated", np.bool_)],
+    + [("outdated", np.bool_), ("width", np.float64)],
     align=True,
 )
 
@@ -92,6 +95,7 @@ class ExploringState(NamedTuple):
     visits: Floats  # (P, N)
     unknown: Floats  # (P, N, N) the inverse of I + the sum of sigma sigma' where a control was used
     hoped: Floats  # (P,)
+    outcomes: Floats  # (P, N, 2) the mean and variance of a cost plus the next state's least value
     likelihoods: Floats  # (N,) scratch
     clock: np.ndarray  # one of CLOCK
 
@@ -126,6 +130,16 @@ def _novelty(state: ExploringState, u: int) -> float:
 
 
 @inner
+def _variance(outcomes: Floats, sigma: Floats) -> float:
+    mean, variance = 0.0, 0.0
+    for i in range(sigma.size):
+        mean += sigma[i] * outcomes[i, 0]
+    for i in range(sigma.size):
+        variance += sigma[i] * (outcomes[i, 1] + (outcomes[i, 0] - mean) ** 2)
+    return variance
+
+
+@inner
 def _count_belief(inverse: Floats, sigma: Floats, image: Floats) -> None:
     """Add sigma sigma' to the matrix whose inverse this is, as Sherman and Morrison do."""
     scale = 1.0
@@ -154,7 +168,10 @@ def _act(state: ExploringState, draw: float) -> int:
     for u in range(q.size if clock["optimism"] else 0):
         if q[u] - least <= ruinous:
             hope = min(q[u] - state.hoped[u], HOPE * (q[u] - least)) + SURPRISE * clock["stake"]
-            score = q[u] - clock["optimism"] * _novelty(state, u) * hope
+            novelty = _novelty(state, u)
+            score = q[u] - clock["optimism"] * novelty * hope
+            if clock["width"]:
+                score -= clock["width"] * math.sqrt(novelty * _variance(state.outcomes[u], sigma))
             if score < lowest - state.main.guide.ahead.tie:
                 lowest, chosen = score, u
     if chosen != greedy:
@@ -276,6 +293,7 @@ class ExploringPolicy(Policy):
             np.zeros(shape),
             np.zeros(model.transition.shape),
             np.zeros(shape[0]),
+            np.zeros((*shape, 2)),
             np.zeros(shape[1]),
             np.zeros(1, CLOCK),
         )
@@ -315,12 +333,12 @@ class ExploringPolicy(Policy):
             if settings.exploration == "auto":
                 self._set_budgets(estimate, length)
             elif settings.exploration == "posterior-sampling":
-                self._courses["draw"] = next(self._draws())
+                self._courses["draw"] = next(self._draws(slice(1)))
         self._follow()
         _recall(self.state, self._initial)
 
-    def _draws(self) -> Iterator[Course]:
-        for tables in zip(*self._learner.draws, strict=True) if self._learner else ():
+    def _draws(self, which: slice) -> Iterator[Course]:
+        for tables in zip(*self._learner.draws.at(which), strict=True) if self._learner else ():
             yield self._planned(Hypothesis._make(map(np.copy, tables)))
 
     def _set_budgets(self, estimate: Course, length: int) -> None:
@@ -334,10 +352,14 @@ class ExploringPolicy(Policy):
         if learner is not None:
             prior = (1 + learner.stated_strength) * np.eye(self.state.living.size)
             self.state.unknown[...] = np.linalg.inv(learner.state.moments[0] + prior)
+            ridges = min(learner.state.clock[0]["ridges"] / self.state.visits.size, 1.0)
+            age = min(steps, learner.memory) / WIDE
+            clock["width"] = WIDTH * math.sqrt(ridges) * age**WIDTH_POWER
+            self.state.outcomes[...] = self._outcomes(estimate)
         clock["credit"] = min(clock["credit"], 0.0) + RANDOM_STEPS[taught] * growth
 
         doubt, gain, guide = 0.0, self._gain(estimate), self._guide(estimate)
-        for draw in self._draws():
+        for draw in self._draws(slice(1, None)):
             if self._gain(draw) < gain:
                 found = _recall(self._guided(guide, self._guide(draw)), self._initial)
                 if found > doubt:
@@ -375,6 +397,16 @@ class ExploringPolicy(Policy):
         costs = np.minimum.reduceat(problem.steps.cost, problem.first[: -1 : problem.states])
         costs = costs if self.setup.costs else np.full(costs.size, costs.min())
         return costs + problem.discount * course.plan.vectors.min()
+
+    def _outcomes(self, course: Course) -> Floats:
+        problem = self._problem(course.tables)[0]
+        steps, first = problem.steps, problem.first[:-1]
+        later = problem.discount * course.plan.vectors.min(axis=0)
+        outcomes = np.nan_to_num(steps.cost + later[steps.state[steps.arrival]], posinf=0.0)
+        mean = np.add.reduceat(steps.law * outcomes, first)
+        misses = outcomes - mean.repeat(np.diff(problem.first))
+        variance = np.add.reduceat(steps.law * misses**2, first)
+        return np.stack([mean, variance], axis=1).reshape(self.state.outcomes.shape)
 
     def _gain(self, course: Course) -> float:
         """The plan's cost a step: what one more backup adds. Or its total, if there is an end."""

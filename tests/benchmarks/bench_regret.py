@@ -1,9 +1,9 @@
 """Regret of the learner with no tuning, on nine known plants and on random ones.
 
 Regret is the sum of Q*(sigma, u) - min Q*(sigma, .) under the true model. A share divides it by
-what uniformly random controls would lose. Both learners have the same estimator and draws.
+what uniformly random controls would lose. Both learners have the same estimator and episodes.
 ADAPTCTL_SEEDS sets the runs of each plant, and the longer or costlier measurements use a fraction
-of them. Twenty take a quarter of an hour of CPU time, shared by ADAPTCTL_WORKERS processes.
+of them. Twenty take half an hour of CPU time, shared by ADAPTCTL_WORKERS processes.
 """
 
 import os
@@ -99,7 +99,7 @@ def vectors_by_control(best):
 
 def random_plants(count=20):
     """Those in which the choice of control matters."""
-    rng, found = np.random.default_rng(2718), []
+    rng, found = np.random.default_rng(31415), []
     while len(found) < count:
         states, controls, outputs = rng.integers(2, [7, 5, 6])
         transition = rng.dirichlet(np.full(states, 0.4), (controls, states))
@@ -146,9 +146,9 @@ def figures_of(title, pool, plants, seeds, long_seeds, unknown, limits):
         yield Figure("A million steps of machine-repair", seconds, "s", ("<=", 2))
 
     half, quarter = max(seeds // 2, 1), max(seeds // 4, 1)
-    sampled = means(plants, half, {}, exploration="posterior-sampling")
-    ratios = {name: flat[name][0, :half].mean() / share for name, share in sampled.items()}
-    name = f"regret over posterior sampling's, {half} seeds, geometric mean"
+    sampled = means(plants, seeds, {}, exploration="posterior-sampling")
+    ratios = {name: flat[name][0].mean() / share for name, share in sampled.items()}
+    name = f"regret over posterior sampling's, {seeds} seeds, geometric mean"
     yield figure(name, ratios, 0.5, "", geometric_mean)
     for limit, names in limits.items():
         yield figure(f"blur 0.5, mean share of {half}", means(names, half, {"blur": 0.5}), limit)
@@ -177,5 +177,5 @@ def measure():
             nine, hard = nine_plants(), ("paint.95", "ejs1")
             limits = {3: [name for name in nine if name not in hard], 12: hard}
             unknown = ("machine-repair", "tiger.95", "restless-arms")
-            yield from figures_of("Nine plants", pool, nine, SEEDS, few, unknown, limits)
+            yield from figures_of("Nine plants", pool, nine, SEEDS, 3 * few, unknown, limits)
         yield from figures_of("Random plants", pool, plants, few, 1, plants, {3: plants})

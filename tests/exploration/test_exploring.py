@@ -62,13 +62,38 @@ def test_drivers_agree_and_resume_in_constant_memory(sensor, estimator, controll
 
 @pytest.mark.parametrize("sensor", SENSORS)
 def test_costs_fix_the_labels_from_no_guess(sensor):
-    loop = Simulation(machine(sensor, {"states": 2, "buffer": 1024}, steps=5000), engine="compiled")
-    late = loop.trace_until(5000).cost[1000:]
-    found, truth = loop.estimated_parameters(), loop.design.model
-    assert found.transition[0] == pytest.approx(truth.transition[0], abs=0.05)
+    scenario, misses = machine(sensor, {"states": 2, "buffer": 1024}, steps=5000), []
+    truth = scenario.model
     scales = truth.sensor.scales(truth.parameters.emission) if sensor != "named" else 0.4
-    assert (np.abs(found.emission - truth.parameters.emission) < 0.25 * scales).all()
-    assert late.mean() < 0.5  # random controls cost 1.6, and the optimum with named outputs 0.415
+    for seed in (1, 2, 3):
+        loop = Simulation(scenario.with_settings({"run.seed": seed}), engine="compiled")
+        late, found = loop.trace_until(5000).cost[1000:], loop.estimated_parameters()
+        assert found.transition[0] == pytest.approx(truth.transition[0], abs=0.05)
+        assert late.mean() < 0.5  # random controls cost 1.6, and the optimum with names 0.415
+        misses.append((np.abs(found.emission - truth.parameters.emission) / scales).max())
+    # Repairs hide the state behind the worst outputs, so a good policy leaves those rows loose.
+    assert np.median(misses) < 0.25
+
+
+def test_twins_outlast_the_buffer():
+    """Sending safely shows nothing, and a policy that always waits as long leaves a ridge."""
+    keys = {"estimator.states": 2, "estimator.buffer": 2048, "run.steps": 20_000}
+    loop = Simulation(load(CASES / "gilbert-elliott.toml", keys), engine="compiled")
+    loop.advance(20_000)
+    safe, risky = loop.estimated_parameters().transition
+    assert np.array_equal(safe, risky)
+    assert safe == pytest.approx(loop.design.model.transition[0], abs=0.015)
+
+
+def test_an_episode_ends_early_once_a_rare_pair_has_doubled():
+    agent = Agent(machine(estimator={"blur": 0.5}))
+    for step in range(800):
+        agent.step(step % 2, 0)
+    before = agent.estimate.transition[1].copy()
+    for _ in range(16):  # the episode had most of a hundred steps to run
+        assert np.array_equal(agent.estimate.transition[1], before)
+        agent.step(2, 1)
+    assert not np.array_equal(agent.estimate.transition[1], before)
 
 
 def test_it_swims_the_river_from_no_guess():

@@ -8,8 +8,9 @@ from scipy.special import gammaln
 from scipy.stats import norm
 
 from adaptctl import Costs, Gaussian, Model
+from adaptctl.estimation.bayesian.draws import gibbs_draw
 from adaptctl.estimation.bayesian.history import BREAK, History, KeptSteps, ModelTables
-from adaptctl.estimation.bayesian.learner import gibbs_draw, priors_of
+from adaptctl.estimation.bayesian.learner import priors_of
 from adaptctl.estimation.bayesian.ridges import along_ridges
 from adaptctl.estimation.bayesian.smoother import RIVALS
 from adaptctl.estimation.settings import EstimatorSettings
@@ -119,7 +120,7 @@ def test_steps_and_draws_along_a_ridge_follow_the_exact_likelihood():
     for _ in range(30):
         crawled = history.maximised(history.expected(crawled)[1], crawled)
         statistics = history.expected(best.lanes())[1].at(0)
-        best, sides = along_ridges(history, best, statistics, nothing, rng)
+        best, sides, _ = along_ridges(history, best, statistics, nothing, rng)
         found.append([tables.transition[0] for tables in (best, *sides)])
     peak = exact(*np.meshgrid(*[np.linspace(0.03, 0.3, 28)] * 2)).max()
     tables = np.concatenate([crawled.transition[0], *found[10:]])

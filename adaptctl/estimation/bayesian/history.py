@@ -6,13 +6,14 @@ level and a variance for each control and state.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from adaptctl._numba.simd import aligned_zeros
 from adaptctl.arrays import Bools, Floats, Ints
-from adaptctl.estimation.bayesian.priors import UNLIKELY, DirichletPrior, ReadingPrior
+from adaptctl.estimation.bayesian.priors import UNLIKELY, DirichletPrior, ReadingPrior, renumbered
 from adaptctl.estimation.bayesian.smoother import RIVALS, Codes, Smoother, StepFactors
 from adaptctl.model.costs import FORBIDDING, Costs
 from adaptctl.model.model import Model
@@ -38,7 +39,7 @@ class ModelTables(NamedTuple):
     emission: Floats
     cost: Floats
 
-    def at(self, rivals: int | slice | Ints) -> "ModelTables":
+    def at(self, rivals: int | slice | Ints | Bools) -> "ModelTables":
         return ModelTables._make(table[rivals] for table in self)
 
     @classmethod
@@ -73,6 +74,14 @@ class Priors(NamedTuple):
         """They have the same methods, though not for the same kinds of observation."""
         return tuple(self)
 
+    def occam(self, tables: ModelTables, statistics: ModelTables) -> Any:
+        each = zip(self.each, tables, statistics, strict=True)
+        return sum(prior.occam(*own) for prior, *own in each)
+
+    def beyond(self, start: ModelTables, end: ModelTables, further: Floats) -> ModelTables:
+        each = zip(self.each, start, end, strict=True)
+        return ModelTables._make(prior.beyond(first, last, further) for prior, first, last in each)
+
     def slopes(self, tables: ModelTables, statistics: ModelTables) -> Floats:
         each = zip(self.each, tables, statistics, strict=True)
         return ModelTables._make(prior.slopes(*own) for prior, *own in each).entries()
@@ -97,10 +106,11 @@ class History:
         move, self._control, self._masks, explained = _moves(steps, costs, guess.stops)
         output, self.outputs = priors.emission.coded(control, steps.output)
         cost, self.costs = priors.cost.coded(control, np.where(explained, np.nan, steps.cost))
-        self.priors = priors._replace(
-            emission=priors.emission.given(self.outputs), cost=priors.cost.given(self.costs)
-        )
         self.reads_costs = not np.isnan(self.costs.value).all()
+        paid = replace(priors.cost, learned=priors.cost.learned & self.reads_costs)
+        self.priors = priors._replace(
+            emission=priors.emission.given(self.outputs), cost=paid.given(self.costs)
+        )
         self.smoother = Smoother(Codes(cost, move.astype(np.int32), output), initial)
         self._uses = (self._control == np.arange(len(priors.transition.guess))[:, None]) * 1.0
         self._no_costs = np.ones((len(self.costs.value), RIVALS, len(initial))), np.zeros(RIVALS)
@@ -139,9 +149,12 @@ class History:
         counts = self.smoother.sampled(self._factors(lanes)[0], count, rng)
         return self._statistics(lanes, counts).at(slice(count))
 
-    def moments(self, tables: ModelTables, counted: slice = slice(None)) -> Floats:
-        """(P, N, N): the sum of b b' over the beliefs b at which each control was applied."""
-        beliefs = self.smoother.beliefs(self._factors(tables.lanes())[0])[counted]
+    def filter(self, tables: ModelTables) -> None:
+        self.smoother.log_likelihoods(self._factors(tables.lanes())[0])
+
+    def moments(self, counted: slice = slice(None)) -> Floats:
+        """(P, N, N): the sum of b b' over the last pass's beliefs b, for each control applied."""
+        beliefs = self.smoother.beliefs[counted].copy()
         control = self._control[self.smoother.codes.move[counted]]
         each = (beliefs.compress(control == u, axis=0) for u in range(len(self._uses)))
         return np.array([own.T @ own for own in each])
@@ -212,14 +225,17 @@ def _moves(
     if costs is not None:
         levels, width = np.unique(costs.table[costs.table < FORBIDDING]), costs.table.shape[1] + 1
         nearest = np.searchsorted(levels[1:] / 2 + levels[:-1] / 2, steps.cost)
-        level = (nearest + 1) * np.isclose(steps.cost, levels[nearest], SAME_COST, 0.0)
+        near = np.abs(steps.cost - levels[nearest]) <= SAME_COST * np.abs(levels[nearest])
+        level = (nearest + 1) * near
         if costs.depend_on_output:
             shown = np.nan_to_num(steps.output + 1).astype(np.int64) * (level > 0)
     following = np.append(steps.control[1:], 0).clip(max=0) * stops.any()
+    level, used = renumbered(level)
     columns = steps.control - RESTART, level, shown, following - RESTART
-    sizes = (columns[0].max() + 1, len(levels) + 1, width, 1 - RESTART)
-    keys, code = np.unique(np.ravel_multi_index(columns, sizes), return_inverse=True)
+    sizes = (columns[0].max() + 1, len(used), width, 1 - RESTART)
+    code, keys = renumbered(np.ravel_multi_index(columns, sizes))
     control, level, shown, following = np.unravel_index(keys, sizes)
+    level = used[level]
     control, following, states = control + RESTART, following + RESTART, len(stops)
     masks, explained = np.ones((len(keys), states, states)), np.zeros(len(keys), bool)
     for k in np.flatnonzero(level):

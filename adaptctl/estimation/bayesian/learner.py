@@ -1,8 +1,9 @@
 """`bayesian`: the peak of the posterior and draws from it, found anew after each episode.
 
-Compiled steps only record. Episodes grow by an eighth, and after each one Python refits the kept
-steps. When the buffer is full, its first quarter stays, since early steps explored the most, and
-the next half is folded into expected counts. So memory is constant.
+Compiled steps only record. Episodes grow by an eighth, or end once a control has given an output
+as often as in all the run before. After each one Python refits the kept steps. When the buffer is
+full, its first quarter stays, since early steps explored the most, and the next half is folded into
+expected counts. So memory is constant.
 """
 
 import math
@@ -13,6 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from adaptctl.arrays import Bools, Floats
+from adaptctl.estimation.bayesian.climbing import Rivals, climbed
+from adaptctl.estimation.bayesian.draws import gibbs_draw, suspects
 from adaptctl.estimation.bayesian.history import (
     BREAK,
     RESTART,
@@ -21,9 +24,10 @@ from adaptctl.estimation.bayesian.history import (
     ModelTables,
     Priors,
 )
+from adaptctl.estimation.bayesian.pooling import Pooled, pooled
 from adaptctl.estimation.bayesian.priors import FLAT, DirichletPrior, Prior, ReadingPrior
-from adaptctl.estimation.bayesian.ridges import along_ridges, carried
-from adaptctl.estimation.bayesian.rivals import challenger, climbed, pick
+from adaptctl.estimation.bayesian.ridges import Ridges, along_ridges, carried
+from adaptctl.estimation.bayesian.rivals import challenger, pick
 from adaptctl.estimation.bayesian.sensors import SensorsPrior
 from adaptctl.estimation.bayesian.smoother import RIVALS
 from adaptctl.estimation.bayesian.uncertainty import laplace_posterior
@@ -33,7 +37,7 @@ from adaptctl.model.costs import Costs
 from adaptctl.model.families.contract import LEVEL, Family
 from adaptctl.model.families.gaussian import VARIANCE, Gaussian
 from adaptctl.model.model import Model, Parameters
-from adaptctl.model.outputs import keep
+from adaptctl.model.outputs import as_index, is_missing, keep
 from adaptctl.model.parameter_map import ParameterMap, flatten
 from adaptctl.model.parameter_map import tables as by_table
 from adaptctl.model.posterior import Posterior
@@ -41,7 +45,9 @@ from adaptctl.model.sensors.family import Sensors
 from adaptctl.model.stakes import mean_costs
 from adaptctl.model.tied_map import TiedMap, map_of
 
-GROWTH, SHORTEST_EPISODE = 1 / 8, 4
+GROWTH = 1 / 8
+SHORTEST_EPISODE, ENTRIES_A_STEP = 4, 40  # a few steps say nothing of a large model
+LEAST_ALLOWED = 16
 BUFFER, BUFFER_NUMBERS = 1 << 15, 1 << 18  # steps, and steps times states
 # Of a guess. Where no costs are seen, only the guess keeps each state's meaning.
 STRENGTH = {True: 1.0, False: 20.0}
@@ -49,12 +55,15 @@ STRENGTH = {True: 1.0, False: 20.0}
 # whenever the run has grown by SEARCH_GROWTH.
 SWEEPS, SWEEP_WORK, SEARCH_GROWTH = (3, 80), {True: 4e7, False: 2e6}, 0.3
 EARLY = 4096  # steps, up to which every search is thorough
-GIBBS_SWEEPS, DRAWS = 6, 3
-MARGIN = 1.0  # in log posterior, by which a rival must win
+DRAWS = 3
 TEMPERING = 3.0  # of the choice of the peak from which a draw starts
+SUSPICION = 6.0  # likewise, of the odds that a draw from another peak is a suspect
 COST_BLUR = 10.0  # see ReadingPrior.blur; exact costs would otherwise have no variance at all
 # The first two count places in the buffer, and the next two steps of the run.
-CLOCK = np.dtype([(name, np.int64) for name in ("kept", "due", "next_fit", "next_search", "draws")])
+CLOCK = np.dtype(
+    [(name, np.int64) for name in ("kept", "due", "next_fit", "next_search", "suspects", "ridges")]
+    + [("lead", np.float64)]  # the log odds for the estimate's twins, if it has any
+)
 
 
 class BayesianState(NamedTuple):
@@ -63,12 +72,13 @@ class BayesianState(NamedTuple):
     clock: np.ndarray  # one of CLOCK
     kept: KeptSteps
     cost: Floats  # (P, N, 2) the level and variance of costs that no known table explains
-    drawn: ModelTables  # room for DRAWS models from the posterior
+    drawn: ModelTables  # a plain draw from the posterior, and room for DRAWS suspects
     folded: ModelTables  # the statistics of steps that are no longer kept
     visits: Floats  # (P, N) how often each control was applied in each state, as far as is known
     moments: Floats  # (2, P, N, N) of the beliefs behind each control: in all, and those folded
     theta: Floats  # any named parameters, at which their function is taken to be linear
     sees_costs: bool
+    allowed: Floats  # (P, M) how many more of each output end the episode; (P, 1) for readings
 
 
 @steps(BayesianState)
@@ -77,6 +87,10 @@ def step(state: BayesianState, control: int, output: float, before: int, after: 
     state.kept.control[place] = control
     keep(state.kept.output, place, output)
     state.counters[0]["steps"] += 1
+    shown = as_index(output) if state.allowed.shape[1] > 1 and not is_missing(output) else 0
+    state.allowed[control, shown] -= 1
+    if state.allowed[control, shown] <= 0:
+        state.clock[0]["due"] = state.clock[0]["next_fit"] = 0
     return False
 
 
@@ -101,19 +115,23 @@ class Learner:
         start = guess.parameters._replace(
             transition=priors.transition.guess, emission=priors.emission.guess
         )
+        entries = start.transition.size + start.emission.size * len(guess.sensors)
+        self._shortest = max(entries // ENTRIES_A_STEP, SHORTEST_EPISODE)
+        named = start.emission.shape[2] if isinstance(priors.emission, DirichletPrior) else 1
         outputs = np.full((size, *start.output_shape), np.nan)
         self.state = BayesianState(
             start.copy(),
             np.zeros(1, COUNTERS),
-            np.array([(0, SHORTEST_EPISODE, 0, 0, 1)], CLOCK),
+            np.array([(0, SHORTEST_EPISODE, 0, 0, 1, 0, 0.0)], CLOCK),
             KeptSteps(np.zeros(size, np.int64), outputs, np.full(size, np.nan)),
             priors.cost.guess.copy(),
-            ModelTables.of([ModelTables._make(prior.guess for prior in priors)] * DRAWS),
+            ModelTables.of([ModelTables._make(prior.guess for prior in priors)] * (1 + DRAWS)),
             ModelTables._make(np.zeros((*prior.guess.shape[:2], prior.width)) for prior in priors),
             np.zeros(guess.transition.shape[:2]),
             np.zeros((2, *start.transition.shape)),
             theta.pack() if isinstance(theta, TiedMap) else np.zeros(0),
             sees,
+            np.full((len(guess.controls), named), math.inf),
         )
 
     @property
@@ -124,8 +142,8 @@ class Learner:
 
     @property
     def draws(self) -> ModelTables:
-        """The first is a plain draw from the posterior. Any others lean toward disagreement."""
-        return self.state.drawn.at(slice(self.state.clock[0]["draws"]))
+        """The first is a plain draw from the posterior, and the others are suspects."""
+        return self.state.drawn.at(slice(1 + self.state.clock[0]["suspects"]))
 
     @property
     def _kept(self) -> KeptSteps:
@@ -178,7 +196,7 @@ class Learner:
         steps, history = state.counters[0]["steps"], self._history(self._ties())
         if steps >= clock["next_fit"]:
             self._fit(history, bool(steps >= clock["next_search"] or steps < EARLY))
-            clock["next_fit"] = steps + max(int(GROWTH * self._seen), SHORTEST_EPISODE)
+            clock["next_fit"] = steps + max(int(GROWTH * self._seen), self._shortest)
         room = len(state.kept.control) - 1  # the end of a sequence takes two places
         if history.steps >= room:
             self._make_room(history)
@@ -193,59 +211,88 @@ class Learner:
         if not (state.sees_costs or self.stated_strength):
             history.calibrate()
 
-        rivals, statistics, scores = self._search(history, SWEEP_WORK[thorough], rng)
-        winner, visits = int(scores.argmax()), statistics.transition.sum(axis=3)
+        rivals = self._search(history, SWEEP_WORK[thorough], rng)
+        winner = int(rivals.scores.argmax())
+        peak, statistics = rivals.tables.at(winner), rivals.statistics.at(winner)
         if winner or thorough:
             clock["next_search"] = steps + (0 if winner else SEARCH_GROWTH * self._seen)
         for stale in (*state.folded, state.moments) if winner else ():  # of the loser's states
             stale[...] = 0.0
-        peak = rivals.at(winner)
-        best, sides = along_ridges(history, peak, statistics.at(winner), state.folded, rng)
-
-        odds = np.exp((scores - scores[winner]) / TEMPERING)
-        apart = np.abs(visits - visits[winner]).sum(axis=(1, 2)) + 1e-9
-        plain = winner if rng.random() < 0.5 else pick(odds, rng)
-        origins = [plain, winner, pick(odds * apart, rng)][: DRAWS if thorough else 1]
-        starts = [sides[k % 2] if r == winner else rivals.at(r) for k, r in enumerate(origins)]
-        older = ModelTables.of(carried(history, state.folded, peak, own) for own in starts)
-        for counts in older:
-            counts[np.not_equal(origins, winner)] = 0.0
-        clock["draws"] = len(starts)
-        self.draws.write(gibbs_draw(history, ModelTables.of(starts), older, rng))
+        ridges = Ridges.none(peak)
+        if thorough or clock["ridges"]:
+            ridges = along_ridges(history, peak, statistics, state.folded, rng)
+        # On a ridge, folded counts only repeat the estimate that they were folded under.
+        trusted = not ridges.directions or clock["lead"] > 0
+        twins = pooled(history, ridges, statistics, state.folded, trusted)
+        self._draw(history, rivals, ridges, twins, DRAWS if thorough else 1, rng)
+        best = twins.tables if twins.log_odds > 0 else ridges.best
         state.folded.write(carried(history, state.folded, peak, best))
         self.best.write(best)
+        clock["ridges"], clock["lead"] = ridges.directions, max(twins.log_odds, 0.0)
 
         if (ties := history.ties) is not None and not ties.model.is_affine:
-            weights = history.priors.stiffness(rivals, statistics)[winner, : ties.values.size]
+            weights = history.priors.stiffness(*rivals[:2])[winner, : ties.values.size]
             state.theta[:] = ties.nearest(flatten(state.estimate), weights).pack()
             self.best.write(ModelTables(*ties.unpack(state.theta)[:2], state.cost))
-        state.visits[...] = visits[winner]
-        state.moments[0] = history.moments(self.best) + state.moments[1]
+        state.visits[...] = statistics.transition.sum(axis=2)
+        history.filter(self.best)
+        state.moments[0] = history.moments() + state.moments[1]
+        shows = best.emission if state.allowed.shape[1] > 1 else np.ones((len(peak.cost[0]), 1))
+        met = (statistics.transition @ shows).sum(axis=1)
+        state.allowed[...] = np.maximum(met, max(LEAST_ALLOWED, self._shortest))
 
-    def _search(
-        self, history: History, work: float, rng: np.random.Generator
-    ) -> tuple[ModelTables, ModelTables, Floats]:
-        """The rivals' tables, statistics and scores. The first one is the estimate."""
+    def _draw(
+        self,
+        history: History,
+        rivals: Rivals,
+        ridges: Ridges,
+        twins: Pooled,
+        count: int,
+        rng: np.random.Generator,
+    ) -> None:
+        """The first draw starts at any peak, the second at the highest, the third at another."""
+        state, (tables, statistics, scores) = self.state, rivals
+        winner, visits = int(scores.argmax()), statistics.transition.sum(axis=3)
+        odds = np.exp((scores - scores[winner]) / TEMPERING)
+        apart = np.abs(visits - visits[winner]).sum(axis=(1, 2)) + 1e-9
+        plain, other = winner if rng.random() < 0.5 else pick(odds, rng), pick(odds * apart, rng)
+        unlikely = rng.random() > np.exp((scores[other] - scores[winner]) / SUSPICION)
+        origins = np.array([plain, winner, other][: min(count, DRAWS - unlikely)])
+        own = origins == winner
+        each = [ridges.sides[k % 2] if own[k] else tables.at(r) for k, r in enumerate(origins)]
+        older = ModelTables.of(carried(history, state.folded, tables.at(winner), s) for s in each)
+        for counts in older:
+            counts[~own] = 0.0
+        starts = ModelTables.of(each)
+        drawn = gibbs_draw(history, starts, older, rng)
+
+        # A new winner's states are not the old ones, so its late visits are unknown.
+        late = (visits[winner] - state.visits).clip(0) / GROWTH * (not winner)
+        about = ridges.best, starts.at(own), drawn.at(own), (visits[winner], late), twins
+        found = list(suspects(history, *about, self._seen, rng))
+        found += [drawn.at(k) for k, at_winner in enumerate(own) if not at_winner]
+        state.clock[0]["suspects"] = len(found)
+        self.draws.write(ModelTables.of([drawn.at(0), *found]))
+
+    def _search(self, history: History, work: float, rng: np.random.Generator) -> Rivals:
         state, best, visits = self.state, self.best, self.state.visits.sum(axis=0)
         guess = ModelTables._make(prior.guess for prior in history.priors)
         best = best if visits.any() else guess  # priors may have only now found their scale
-        starts = [best] if state.sees_costs else [best, guess]
+        starts = [best] * (1 + state.folded.transition.any()) + [guess] * (not state.sees_costs)
         while len(starts) < RIVALS:
             starts.append(challenger(history, best, visits, rng))
         nothing = ModelTables._make(map(np.zeros_like, state.folded)).lanes()
         rivals = history.tied(ModelTables.of(starts), self.best.lanes(), nothing)
-        # Rivals fit only the kept steps, and so may gain by chance up to a nat for each entry.
-        margin = MARGIN + state.folded.transition.any() * sum(t.size for t in best[:2])
         sweeps = int(np.clip(work / history.work, *SWEEPS))
-        return climbed(history, rivals, state.folded, sweeps, margin)
+        return climbed(history, rivals, state.folded, sweeps, state.clock[0]["lead"])
 
     def _make_room(self, history: History) -> None:
         state, size, forgets = self.state, history.steps, self.memory < math.inf
         first = 0 if forgets else size // 4
         last = first + size // (4 if forgets else 2)
         if not forgets:
-            state.moments[1] += history.moments(self.best, slice(first, last))
             statistics = history.expected(self.best.lanes(), slice(first, last))[1].at(0)
+            state.moments[1] += history.moments(slice(first, last))
             for prior, older, newer in zip(
                 history.priors.each, state.folded, statistics, strict=True
             ):
@@ -262,23 +309,6 @@ class Learner:
         """The certainty equivalents of learned costs."""
         equivalents = cost[..., LEVEL] + cost[..., VARIANCE] / (2 * gamma)
         return Costs.of(equivalents).ending_in(self._guess.stops)
-
-
-def gibbs_draw(
-    history: History,
-    drawn: ModelTables,
-    folded: ModelTables,
-    rng: np.random.Generator,
-    sweeps: int = GIBBS_SWEEPS,
-) -> ModelTables:
-    """Blocked Gibbs sampling: a path of states given the tables, then the tables given the path."""
-    for _ in range(sweeps):
-        counts, free = history.sampled(drawn, rng), list(drawn)
-        for part, prior in enumerate(history.priors[: 2 + history.reads_costs]):
-            counts[part][...] += folded[part]
-            free[part] = prior.draw(counts[part], rng)
-        drawn = history.tied(ModelTables._make(free), drawn, counts)
-    return drawn
 
 
 def priors_of(

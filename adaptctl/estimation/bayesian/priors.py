@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import gammaln, xlogy
 
 from adaptctl._numba.jit import kernel
 from adaptctl.arrays import Bools, Floats, Int32s, Ints
@@ -20,6 +21,8 @@ UNLIKELY = 1e-12  # the least likelihood of an observation, beside that in its l
 VISITS = -1  # the last column of a reading's statistics; the others sum the family's `target`
 BINS = 256
 FLAT = 0.5  # the strength of a prior on probabilities that comes from no guess
+OCCAM = 0.35  # the share of an Occam factor that counts: expected counts overstate it
+STRIDE = 3.0  # the greatest ratio of two probabilities that is carried further
 VAGUE = 0.01  # the strength of a prior that comes from the readings themselves
 
 
@@ -45,7 +48,7 @@ class DirichletPrior:
         return self.guess.shape[-1]
 
     def coded(self, control: Ints, values: Floats) -> tuple[Int32s, Observed]:
-        return _distinct(control * (len(self.guess) > 1), values, exactly=True)
+        return _distinct(control * (len(self.guess) > 1), values, np.arange(float(self.width)))
 
     def given(self, observed: Observed) -> Self:
         """The guess, less what the outputs refute whichever states gave them.
@@ -89,6 +92,34 @@ class DirichletPrior:
         """For each rival, up to a constant."""
         return self.strength * (self.guess * np.log(tables + 1e-300)).sum(axis=(1, 2, 3))
 
+    def log_evidence(self, counts: Floats, tables: Ints | slice = slice(None)) -> Floats:
+        """The Dirichlet-multinomial chance of each table's counts."""
+        before = self.strength * self.guess[tables] + 1e-300
+        after = before + counts * self.learned[tables]
+        rows = (gammaln(after) - gammaln(before)).sum(axis=-1)
+        return (rows - gammaln(after.sum(axis=-1)) + gammaln(before.sum(axis=-1))).sum(axis=-1)
+
+    def occam(self, tables: Floats, statistics: Floats) -> Floats | float:
+        """What turns a peak's log posterior into its evidence, after Cheeseman and Stutz.
+
+        A prior from no guess is highest where rows are vaguest, and so would choose badly itself.
+        """
+        if self.strength > FLAT:
+            return 0.0
+        counts = statistics * self.learned
+        fit = xlogy(counts, counts / (self.visits(counts) + 1e-300) + 1e-300).sum(axis=(1, 2, 3))
+        return OCCAM * (self.log_evidence(counts).sum(axis=1) - fit) - self.log_density(tables)
+
+    def beyond(self, start: Floats, end: Floats, further: Floats) -> Floats:
+        """Each rival's table, carried on past `end` by its share of the way, in logarithms.
+
+        A guess holds the table off its edges and on its ridges, where this would only add noise.
+        """
+        if self.strength > FLAT:
+            return end
+        ratio = np.clip((end + 1e-300) / (start + 1e-300), 1 / STRIDE, STRIDE)
+        return self._rows(end * ratio ** further[:, None, None, None])
+
     def scattered(self, observed: Observed, rng: np.random.Generator) -> Floats:
         """A random table to start from."""
         return self._rows(self.guess * rng.exponential(size=self.guess.shape) ** 1.5)
@@ -128,7 +159,12 @@ class ReadingPrior:
         return self.guess.shape[-1] + 1
 
     def coded(self, control: Ints, values: Floats) -> tuple[Int32s, Observed]:
-        return _distinct(control * (len(self.guess) > 1), values)
+        """Among many readings, close ones share a code and stand at their mean."""
+        edges = np.unique(values[~np.isnan(values)])
+        if len(edges) > 2 * BINS:
+            by_rank = edges[np.arange(BINS) * len(edges) // BINS]
+            edges = np.union1d(by_rank, np.linspace(edges[0], edges[-1], BINS))
+        return _distinct(control * (len(self.guess) > 1), values, edges)
 
     def given(self, observed: Observed) -> Self:
         """With no guess, each state is expected to give all the readings of its table."""
@@ -180,6 +216,14 @@ class ReadingPrior:
         scales = np.where(self.learned, self.sensor.scales(self.guess), 1.0)
         misses = ((tables - self.guess) / scales)[..., LEVEL]
         return -0.5 * self.strength * (misses**2).sum(axis=(1, 2))
+
+    def occam(self, tables: Floats, statistics: Floats) -> float:
+        """Every peak has as many parameters."""
+        return 0.0
+
+    def beyond(self, start: Floats, end: Floats, further: Floats) -> Floats:
+        """Readings have no edge to crawl toward."""
+        return end
 
     def scattered(self, observed: Observed, rng: np.random.Generator) -> Floats:
         """Each level is halfway to one of the readings. Rare ones get more than their share."""
@@ -236,20 +280,20 @@ class ReadingPrior:
 Prior = DirichletPrior | ReadingPrior
 
 
-def _distinct(table: Ints, values: Floats, exactly: bool = False) -> tuple[Int32s, Observed]:
-    """Each step's code. Among many readings, close ones share a code and stand at their mean."""
-    seen = ~np.isnan(values)
-    edges = np.unique(values[seen])
-    if len(edges) > 2 * BINS and not exactly:
-        by_rank = edges[np.arange(BINS) * len(edges) // BINS]
-        edges = np.union1d(by_rank, np.linspace(edges[0], edges[-1], BINS))
-    bins = np.searchsorted(edges, values, "right") * seen
-    keys = table * (len(edges) + 1) + bins
-    count = np.bincount(keys)
-    used, code = np.flatnonzero(count), (np.cumsum(count > 0) - 1)[keys]
+def renumbered(keys: Ints) -> tuple[Ints, Ints]:
+    """Each key's place among the distinct ones, and those. Far quicker than sorting them."""
+    occurs = np.bincount(keys) > 0
+    return (np.cumsum(occurs) - 1)[keys], np.flatnonzero(occurs)
+
+
+def _distinct(table: Ints, values: Floats, edges: Floats) -> tuple[Int32s, Observed]:
+    """Each step's code, by its table and by the last of the edges that its value reaches."""
+    bins = np.searchsorted(edges, values, "right") * ~np.isnan(values)
+    code, used = renumbered(table * (len(edges) + 1) + bins)
+    count = np.bincount(code)
     least = np.append(np.nan, edges)[used % (len(edges) + 1)]
-    value = least + np.bincount(code, values - least[code]) / count[used]
-    return code.astype(np.int32), Observed(used // (len(edges) + 1), value, count[used])
+    value = least + np.bincount(code, values - least[code]) / count
+    return code.astype(np.int32), Observed(used // (len(edges) + 1), value, count)
 
 
 @kernel

@@ -5,6 +5,8 @@ the one stops short of the peak and the other never leaves it. A policy makes ri
 always acting alike. There, a Newton step and a normal draw use the observed information instead.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from adaptctl.arrays import Floats
@@ -25,17 +27,27 @@ SETTLING = 3  # sweeps that bring a lane back to a ridge that curves
 SLACK = 2.0  # in log posterior, by which a draw may fall short of the normal approximation
 
 
+class Ridges(NamedTuple):
+    best: ModelTables  # a better estimate
+    sides: list[ModelTables]  # two starts for draws
+    directions: int
+
+    @classmethod
+    def none(cls, best: ModelTables) -> "Ridges":
+        return cls(best, [best, best], 0)
+
+
 def along_ridges(
     history: History,
     best: ModelTables,
     statistics: ModelTables,
     folded: ModelTables,
     rng: np.random.Generator,
-) -> tuple[ModelTables, list[ModelTables]]:
-    """A better estimate, and two starts for draws. Folded steps are taken to be like the kept."""
+) -> Ridges:
+    """For the estimate, folded steps are taken to be like the kept. Draws do without them."""
     directions = _directions(history, best, statistics)
     if history.ties is not None or not len(directions):
-        return best, [best, best]
+        return Ridges.none(best)
     here, weight = best.lanes(), 1 + folded.transition.sum() / history.steps
     entries = here.entries()[0]
 
@@ -57,12 +69,12 @@ def along_ridges(
     information = (slopes[-1] - slopes[:size]) / NUDGE
     shares, axes = np.linalg.eigh((information + information.T) / 2)
     if not (slow := shares < RIDGE).any():
-        return best, [best, best]
+        return Ridges.none(best)
     ridges, pulls = axes[:, slow].T @ directions, slopes[-1] @ axes[:, slow]
     relative = ridges / np.where(directions.any(axis=0), entries, 1.0)
     precision = weight * (np.diag(shares[slow].clip(0.0)) + TRUST * relative @ relative.T)
     step = np.linalg.solve(precision, pulls) * (1.0 if weight == 1 else FRESH)
-    draw = np.linalg.solve(np.linalg.cholesky(precision).T, rng.standard_normal(step.size))
+    draw = np.linalg.solve(np.linalg.cholesky(precision / weight).T, rng.standard_normal(step.size))
 
     moves = np.outer(STEPS, step) + np.outer(DRAWS, draw)
     moves /= (-moves @ relative / FURTHEST).max(axis=1, keepdims=True, initial=1.0)
@@ -74,7 +86,8 @@ def along_ridges(
     expected = ((moves @ precision) * moves).sum(axis=1) / 2 / weight
     plausible = scores >= scores[0] - expected - SLACK
     sides = [int((plausible * DRAWS * side).argmax()) for side in (1, -1)]
-    return lanes.at(int(np.where(DRAWS, -np.inf, scores).argmax())), list(map(lanes.at, sides))
+    highest = int(np.where(DRAWS, -np.inf, scores).argmax())
+    return Ridges(lanes.at(highest), list(map(lanes.at, sides)), int(slow.sum()))
 
 
 def carried(

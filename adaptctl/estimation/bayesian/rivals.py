@@ -1,36 +1,16 @@
-"""The search for the highest peak of the posterior: Baum-Welch from rival starts, side by side.
+"""Starts for the rivals that challenge the estimate in each search for the highest peak.
 
-The first rival is the estimate. The others start anew in each round, from random tables or from
-the estimate with two states exchanged, or one split and another dropped.
+They are random tables, or the estimate sharpened, or with two states exchanged or merged, or with
+one split and another dropped.
 """
 
 import numpy as np
 
 from adaptctl.arrays import Floats, Ints
 from adaptctl.estimation.bayesian.history import History, ModelTables
-from adaptctl.estimation.bayesian.smoother import RIVALS
 
-LOCAL = 0.25  # the share of rivals that differ from the estimate in a few moves
-SETTLED = 0.02  # a gain in log posterior
-HORIZON = 30  # a rival is hopeless if this many of its last gains would not make it the best
-
-
-def climbed(
-    history: History, tables: ModelTables, folded: ModelTables, sweeps: int, margin: float
-) -> tuple[ModelTables, ModelTables, Floats]:
-    """Tables, their statistics and their scores. Only the first rival has `folded` statistics."""
-    before = np.full(RIVALS, -np.inf)
-    for sweep in range(sweeps):
-        scores, statistics = history.expected(tables)
-        for own, older in zip(statistics, folded, strict=True):
-            own[0] += older
-        tables = history.maximised(statistics, tables)
-        scores[0] += margin
-        gains, before = np.abs(scores - before), scores
-        hopeful = (gains > SETTLED) & (scores + HORIZON * gains >= scores.max())
-        if sweep > 4 and not hopeful.any():
-            break
-    return tables, statistics, scores
+# The shares of rivals that stay close to the estimate.
+SHARPENED, MERGED, REDIVIDED = 0.15, 0.17, 0.17
 
 
 def relabelled(tables: ModelTables, order: Ints) -> ModelTables:
@@ -43,8 +23,6 @@ def challenger(
     history: History, best: ModelTables, visits: Floats, rng: np.random.Generator
 ) -> ModelTables:
     """A start for a rival. `visits` (N,) are those of the best one's states."""
-    if len(visits) > 1 and rng.random() < LOCAL:
-        return _redivided(history, best, visits, rng)
     transition, emission, cost = priors = history.priors
     fresh = ModelTables(
         transition.scattered(history.outputs, rng),
@@ -52,6 +30,14 @@ def challenger(
         cost.scattered(history.costs, rng) if history.reads_costs else best.cost,
     )
     states, move = len(visits), rng.random()
+    if move < SHARPENED:
+        ends = ModelTables.of([fresh]), ModelTables.of([best])
+        return _repaired(history, priors.beyond(*ends, rng.uniform(0.5, 3, 1)).at(0))
+    if states > 1 and move < SHARPENED + MERGED:
+        return _merged(history, best, fresh.transition, _two_states(visits, rng), rng)
+    if states > 1 and move < SHARPENED + MERGED + REDIVIDED:
+        return _redivided(history, best, _two_states(visits, rng), rng)
+    move = rng.random()
     order, noise = np.arange(states), np.full((states, 1), 0.1)
     if move < 0.25 or states == 1:
         noise[:] = 1.0
@@ -71,20 +57,38 @@ def challenger(
     moved.transition[...] /= np.bincount(order)[order]
     moved.transition[...] += (1 - moved.transition.sum(axis=2, keepdims=True)).clip(0) / states
     mixed = (old + noise * (new - old) for old, new in zip(moved, fresh, strict=True))
-    return ModelTables._make(
-        prior.repaired(table) for prior, table in zip(priors.each, mixed, strict=True)
-    )
+    return _repaired(history, ModelTables._make(mixed))
+
+
+def _repaired(history: History, tables: ModelTables) -> ModelTables:
+    each = zip(history.priors.each, tables, strict=True)
+    return ModelTables._make(prior.repaired(table) for prior, table in each)
+
+
+def _two_states(visits: Floats, rng: np.random.Generator) -> list[int]:
+    first = pick(np.sqrt(visits + 1), rng)
+    return [first, pick(np.sqrt(visits + 1) * (np.arange(len(visits)) != first), rng)]
+
+
+def _merged(
+    history: History, best: ModelTables, fresh: Floats, pair: list[int], rng: np.random.Generator
+) -> ModelTables:
+    """Most moves into one state go to another, in case the first only counted the steps."""
+    (gaining, losing), transition = pair, best.transition.copy()
+    moved = rng.uniform(0.7, 1.0) * transition[..., losing]
+    transition[..., gaining] += moved
+    transition[..., losing] -= moved
+    transition[:, losing] = (transition[:, losing] + fresh[:, losing]) / 2
+    return best._replace(transition=history.priors.transition.repaired(transition))
 
 
 def _redivided(
-    history: History, best: ModelTables, visits: Floats, rng: np.random.Generator
+    history: History, best: ModelTables, pair: list[int], rng: np.random.Generator
 ) -> ModelTables:
     """Under one control, the moves from or into two states are shared anew between them.
 
     All else stays fitted, so this rival can catch up even in a long run.
     """
-    first = pick(np.sqrt(visits + 1), rng)
-    pair = [first, pick(np.sqrt(visits + 1) * (np.arange(len(visits)) != first), rng)]
     transition, u = best.transition.copy(), rng.integers(len(best.transition))
     moves, kept = transition[u], rng.random(2)
     mixing = [np.array([[share, 1 - share], [1 - share, share]]) for share in kept]

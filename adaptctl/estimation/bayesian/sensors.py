@@ -81,6 +81,13 @@ class SensorsPrior:
     def log_density(self, tables: Floats) -> Floats:
         return np.sum(list(self._each("log_density", self._columns(tables))), axis=0)
 
+    def occam(self, tables: Floats, statistics: Floats) -> Any:
+        return sum(self._each("occam", self._columns(tables), self._sums(statistics)))
+
+    def beyond(self, start: Floats, end: Floats, further: Floats) -> Floats:
+        each = self._columns(start), self._columns(end), [further] * len(self.parts)
+        return self._joined("beyond", *each)
+
     def scattered(self, observed: JointlyObserved, rng: np.random.Generator) -> Floats:
         return self._joined("scattered", observed.parts, [rng] * len(self.parts))
 

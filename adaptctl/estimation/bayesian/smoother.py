@@ -51,10 +51,10 @@ class Smoother:
         _forward(self.codes, factors, self._filtered, self._scales, self._stretches, self._scratch)
         return np.log(self._stretches).sum(axis=0)
 
-    def beliefs(self, factors: StepFactors) -> Floats:
-        """(steps, N): the first rival's filter before each step."""
-        self.log_likelihoods(factors)
-        return self._filtered[:-1, :, 0].copy()
+    @property
+    def beliefs(self) -> Floats:
+        """(steps, N): the first rival's filter before each step, in the last pass."""
+        return self._filtered[:-1, :, 0]
 
     def expected(
         self, factors: StepFactors, counted: slice = slice(None)
