@@ -164,14 +164,10 @@ class Experiment:
                 history.append((loop.estimated_parameters().copy(), loop.truth()))
         loop.advance(design.run.steps, sink)
 
-        estimate = loop.estimated_parameters()
-        found = compare(estimate, loop.truth(), loop.design.first_model)
+        estimate, guess = loop.estimated_parameters(), design.first_model
+        found = compare(estimate, loop.truth(), guess)
         errors = [
-            parameter_rmse(
-                relabelled(then, found.order) if found.swapped else then,
-                truth,
-                loop.design.first_model,
-            )
+            parameter_rmse(relabelled(then, found.order) if found.swapped else then, truth, guess)
             for then, truth in history
         ]
         rate = self._fit @ np.log(errors) if errors and min(errors) > 0 else math.nan

@@ -24,7 +24,7 @@ from adaptctl.planning.long_run.point_based import back_up
 from adaptctl.planning.long_run.work import WorkCounter
 from tests.benchmarks.harness import REFERENCE, Figure
 
-STEPS, FIRST_SEED = 100_000, 1000  # no default was tuned on these seeds
+STEPS, FIRST_SEED = 100_000, 2000  # no default was tuned on these seeds
 SEEDS = int(os.environ.get("ADAPTCTL_SEEDS", 20))
 WORKERS = int(os.environ.get("ADAPTCTL_WORKERS", min(os.cpu_count(), 8)))
 FILES = {

@@ -82,15 +82,11 @@ def run_result(runner: Runner, own_parts: dict[str, str]) -> RunResult:
     error, settling = late_errors(runner)
     informed = scenario.controller.method == "informed"
     method = "none" if informed else "own" if "estimator" in loop.own else scenario.estimator.method
-    estimate, truth = (
-        loop.design.first_model.with_parameters(loop.estimated_parameters()),
-        loop.truth(),
-    )
+    guess = scenario.first_model
+    estimate, truth = guess.with_parameters(loop.estimated_parameters()), loop.truth()
     comparison = assessment.compare(held_parameters(estimate), truth, estimate)
     reference, own_plant = None if is_large(truth) else _arrays(truth), "plant" in loop.own
-    first = assessment.parameter_rmse(
-        held_parameters(loop.design.first_model), model, loop.design.first_model
-    )
+    first = assessment.parameter_rmse(held_parameters(guess), model, guess)
     posterior, estimator = None, loop.parts.estimator
     if isinstance(estimator, BuiltInEstimator):
         posterior = estimator.posterior()
@@ -211,17 +207,14 @@ def _ruled_out(scenario: Scenario, uses: Ints) -> list[str]:
 
 
 def _visited(loop: Simulation, estimate: Model) -> VisitedRows | None:
-    truth, states = loop.truth(), len(estimate.states)
-    if not is_sparse_guess(loop.design.first_model) or states != len(truth.states):
+    truth, guess, states = loop.truth(), loop.design.first_model, len(estimate.states)
+    if not is_sparse_guess(guess) or states != len(truth.states):
         return None
     recent = loop.recent(loop.step)
     visits = np.bincount(recent.control.astype(np.int64) * states + recent.state)
     if not (rows := np.flatnonzero(visits >= OFTEN)).size:
         return None
-    errors = (
-        assessment.transition_rmse(model, truth, rows)
-        for model in (loop.design.first_model, estimate)
-    )
+    errors = (assessment.transition_rmse(model, truth, rows) for model in (guess, estimate))
     return VisitedRows(rows.size, *errors)
 
 
