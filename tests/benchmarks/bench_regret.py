@@ -141,9 +141,10 @@ def figures_of(title, pool, plants, seeds, long_seeds, unknown, limits):
     growth = {name: 10 * own[:, 1].mean() / own[:, 0].mean() for name, own in long.items()}
     yield figure(f"regret at 1e6 steps over that at 1e5, mean of {long_seeds}", growth, 4, "")
     yield figure("100,000 steps", {n: np.median(s[2]) for n, s in flat.items()}, 5, "s")
-    if "machine-repair" in long:
-        seconds = long["machine-repair"][:, 3].min()
-        yield Figure("A million steps of machine-repair", seconds, "s", ("<=", 2))
+    if "machine-repair" in plants:
+        times = [plants["machine-repair"].shares(seed, {}, 10 * STEPS)[3] for seed in range(3)]
+        detail = "the median of three, with the workers idle"
+        yield Figure("A million steps of machine-repair", np.median(times), "s", ("<=", 2), detail)
 
     half, quarter = max(seeds // 2, 1), max(seeds // 4, 1)
     sampled = means(plants, seeds, {}, exploration="posterior-sampling")
