@@ -43,7 +43,8 @@ from adaptctl.state import restore, snapshot
 # named parameters let one row teach of another (True).
 EARLY = 200
 POWER = {True: 0.2, False: 0.5}
-LATE = 0.18  # of sqrt(n): the least allowance, so that no bad luck lasts for most of a long run
+# Lest bad luck last for most of a long run, it is at least this much of sqrt(n), up to ENOUGH.
+LATE, ENOUGH = 0.18, 120.0
 RANDOM_STEPS = {True: 0.12, False: 2.0}
 OPTIMISM = 0.055
 HOPE, SURPRISE = 3.0, 0.25  # a Q might be lower by at most this many gaps, plus this many stakes
@@ -382,7 +383,8 @@ class ExploringPolicy(Policy):
         grown, clock["explored_to"] = steps - clock["explored_to"], steps
         experience = min(steps, memory) + head_start * self.state.visits.size + 1
         allowance = math.sqrt(EARLY) * (experience / EARLY) ** power
-        allowance, power = max((allowance, power), (LATE * math.sqrt(experience), 0.5))
+        least = min((LATE * math.sqrt(experience), 0.5), (ENOUGH, 0.0))
+        allowance, power = max((allowance, power), least)
         return allowance, grown * power * allowance / experience
 
     def _stake(self, course: Course) -> float:
